@@ -1,7 +1,8 @@
 """What the plugin costs: python -m benchmarks.overhead [ROW ...]
 
-Each row alternates two commands and divides their median times. It needs real torch and CuPy
-(tox -e bench), and a machine with no driver: the rows that need one use the simulated driver.
+Each row runs two commands in pairs, and gives the median and the quartiles of the ratios. It needs
+real torch and CuPy (tox -e bench), and a machine with no driver: the rows that need one use the
+simulated driver.
 """
 
 import os
@@ -11,8 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tests import simulator
 
@@ -52,13 +56,19 @@ def pytest_unconfigure():
 
 @dataclass
 class Row:
+    """``together`` is for runs so long that the machine's speed drifts by more than the target.
+
+    The two then share one core, so that they meet the same drift, and their CPU times are compared.
+    """
+
     title: str
     target: float
     measured: list[str]
     baseline: list[str]
     files: dict[str, str] = field(default_factory=dict)
     driver: bool = False
-    pairs: int = 9
+    pairs: int = 20
+    together: bool = False
     exit_code: int = 0
     memory: bool = False
 
@@ -66,7 +76,7 @@ class Row:
 TORCH_SUITE = {"conftest.py": "import torch", "test_a.py": INSTALLS}
 ROWS = {
     "idle": Row(
-        "Installed, no flag, one test", 1.03, PYTEST, PYTEST + OFF, {"test_a.py": ONE}, pairs=41
+        "Installed, no flag, one test", 1.03, PYTEST, PYTEST + OFF, {"test_a.py": ONE}, pairs=60
     ),
     "no-driver": Row(
         "No driver, one cudnn test, against skipif",
@@ -92,6 +102,7 @@ ROWS = {
         {"test_a.py": MANY.format(50_000, "pass")},
         driver=True,
         pairs=5,
+        together=True,
         memory=True,
     ),
     "notes": Row(
@@ -101,6 +112,7 @@ ROWS = {
         [*PYTEST, "--gpu-no-notes"],
         {"test_a.py": MANY.format(5000, FAILING)},
         pairs=3,
+        together=True,
         exit_code=1,
     ),
     "check": Row(
@@ -108,22 +120,27 @@ ROWS = {
         1.0,
         [sys.executable, "-m", "pytest_gpuenv", "check"],
         [sys.executable, "-m", "torch.utils.collect_env"],
-        pairs=5,
         exit_code=69,
     ),
 }
 
 
-def run_once(command, folder, env, exit_code):
-    """Return the seconds taken and the peak memory."""
+class Cost(NamedTuple):
+    seconds: float
+    memory: int
+
+
+def run_once(command, row, folder, env):
+    if row.together:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # This thread, and what it starts.
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     began = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, env=env, **quiet) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
-    if os.waitstatus_to_exitcode(status) not in (0, exit_code):
+    seconds = usage.ru_utime + usage.ru_stime if row.together else time.perf_counter() - began
+    if os.waitstatus_to_exitcode(status) not in (0, row.exit_code):
         sys.exit(f"{command} exited with {os.waitstatus_to_exitcode(status)}")
-    return seconds, usage.ru_maxrss
+    return Cost(seconds, usage.ru_maxrss)
 
 
 def measure(row, folder, libraries):
@@ -135,19 +152,21 @@ def measure(row, folder, libraries):
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     if row.driver:
         env.update(simulator.Simulator(libraries, folder / "machine").env())
-    runs = [
-        [run_once(command, suite, env, row.exit_code) for command in (row.measured, row.baseline)]
-        for _ in range(row.pairs + 1)
-    ][1:]  # The first pair only warms the caches.
-    (seconds, memory), (base_seconds, base_memory) = (
-        [statistics.median(values) for values in zip(*side, strict=True)]
-        for side in zip(*runs, strict=True)
-    )
-    times = f"{seconds:.2f} s against {base_seconds:.2f} s"
-    figures = [(seconds / base_seconds, "x")]
+    run = partial(run_once, row=row, folder=suite, env=env)
+    pairs = []
+    with ThreadPoolExecutor(2 if row.together else 1) as pool:
+        for number in range(row.pairs + 1):
+            step = -1 if number % 2 else 1  # Each command goes first in turn.
+            pairs.append(list(pool.map(run, [row.measured, row.baseline][::step]))[::step])
+    del pairs[0]  # It only warms the caches.
+    ratios = [ours.seconds / base.seconds for ours, base in pairs]
+    low, ratio, high = statistics.quantiles(ratios, method="inclusive")
+    figures = [(ratio, "x")]
     if row.memory:
-        figures.append((memory / base_memory, "x the memory"))
-    return report(row.title, figures, row.target, times)
+        memory = statistics.median(ours.memory / base.memory for ours, base in pairs)
+        figures.append((memory, "x the memory"))
+    seconds = statistics.median(base.seconds for _, base in pairs)
+    return report(row.title, figures, row.target, f"{low:.2f} to {high:.2f}, of {seconds:.2f} s")
 
 
 def entry_point_import():
@@ -164,7 +183,8 @@ def entry_point_import():
 def poison_watch(folder, libraries):
     folder.mkdir()
     (folder / "conftest.py").write_text(ALTERNATE)
-    (folder / "test_a.py").write_text(MANY.format(20_000, "pass"))
+    # Tests that take a moment: the watch does not look after one that is over at once.
+    (folder / "test_a.py").write_text(MANY.format(20_000, "sum(range(30_000))"))
     env = {**os.environ, **simulator.Simulator(libraries, folder / "machine").env()}
     added = float(subprocess.check_output(PYTEST + ON, cwd=folder, env=env).split()[-1])
     return report("The poison watch, for a test that uses no GPU", [(added, " us")], 50, "")
@@ -172,7 +192,7 @@ def poison_watch(folder, libraries):
 
 def report(title, figures, target, detail):
     met = all(value <= target for value, _ in figures)
-    shown = ", ".join(f"{value:.2f}{unit}" for value, unit in figures)
+    shown = ", ".join(f"{value:.3f}{unit}" for value, unit in figures)
     print(
         f"{title}: {shown} (at most {target:g}: {'met' if met else 'MISSED'}) {detail}", flush=True
     )
