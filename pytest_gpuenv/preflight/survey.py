@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import platform
-import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from pytest_gpuenv.diagnosis.diagnose import verdict
 from pytest_gpuenv.knowledge import load_catalog
@@ -19,7 +17,7 @@ from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.requirement import Requirement
 from pytest_gpuenv.probe.builds import installed_builds
 from pytest_gpuenv.probe.environment import reported_variables
-from pytest_gpuenv.probe.registry import BUILT_IN, IMPORTS, with_needs
+from pytest_gpuenv.probe.registry import IMPORTS, with_needs
 
 
 def device_free(prober: Prober) -> list[str]:
@@ -35,41 +33,25 @@ def device_free(prober: Prober) -> list[str]:
 def survey(
     prober: Prober, ids: Sequence[str], required: Requirement | None, imports: Sequence[str]
 ) -> Report:
-    results = _run_side_by_side(prober, ids)
+    with closing(prober.start(ids)) as client:
+        # The diagnosis loads while the checks run, and not after them.
+        from pytest_gpuenv.diagnosis.install import install_remarks
+
+        client.wait(ids, prober.progress)
+    results = {key: client.results[key] for key in prober.checks if key in client.results}
     if imports and results["device"].status == "passed":
         results[IMPORTS] = examine_imports(imports, False, prober, results)
     assessment = assess(results, installed_builds(), prober, load_catalog, {})
     findings = _relevant_findings(assessment, required)
-    host = platform.node()
+    remarks, host = install_remarks(assessment.case), platform.node()
     return Report(
         verdict=verdict(assessment.results, findings),
-        checks=tuple(replace(check, host=host) for check in _with_remarks(assessment)),
+        checks=tuple(
+            replace(_remarked(c, remarks), host=host) for c in assessment.results.values()
+        ),
         findings=tuple(replace(finding, host=host) for finding in findings),
         environment=reported_variables(prober.environ),
     )
-
-
-def _run_side_by_side(prober: Prober, ids: Sequence[str]) -> dict[str, CheckResult]:
-    """Give each framework a server of its own, because importing one takes seconds."""
-    groups = [
-        [check.id for check in BUILT_IN.values() if check.framework == name and check.id in ids]
-        for name in ("torch", "cupy")
-    ]
-    machine = [check_id for check_id in ("driver", "nvml", "device") if check_id in ids]
-    results = prober.run(machine) if machine else {}
-    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder, ExitStack() as clients:
-        in_turn = replace(prober, device_lock=str(Path(folder) / "device.lock"))
-        started = [
-            (group, clients.enter_context(closing(in_turn.start(group, results.values()))))
-            for group in groups
-        ]
-        for group, client in started:
-            client.wait(group, prober.progress)
-            results.update(client.results)
-    # Other packages' checks come last, since they may need any of the above.
-    if rest := [check_id for check_id in ids if check_id not in results]:
-        results.update(prober.run(rest, results.values()))
-    return {check_id: results[check_id] for check_id in prober.checks if check_id in results}
 
 
 def _relevant_findings(assessment: Assessment, required: Requirement | None) -> list[Finding]:
@@ -91,13 +73,6 @@ def _relevant_findings(assessment: Assessment, required: Requirement | None) -> 
     ]
 
 
-def _with_remarks(assessment: Assessment) -> list[CheckResult]:
-    from pytest_gpuenv.diagnosis.install import install_remarks
-
-    remarks = install_remarks(assessment.case)
-    return [
-        replace(result, facts={**result.facts, "remarks": remarks[result.id]})
-        if remarks.get(result.id)
-        else result
-        for result in assessment.results.values()
-    ]
+def _remarked(result: CheckResult, remarks: Mapping[str, list[str]]) -> CheckResult:
+    lines = remarks.get(result.id)
+    return replace(result, facts={**result.facts, "remarks": lines}) if lines else result

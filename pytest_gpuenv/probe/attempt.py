@@ -20,6 +20,9 @@ _REASON_LIMIT = 400
 class Attempt:
     """The files of one child, and what it has reported through them."""
 
+    _child: Child
+    _started: float
+
     def __init__(self, folder: Path, name: str) -> None:
         self.journal_path = folder / f"{name}.journal"
         self.stderr_path = folder / f"{name}.stderr"
@@ -30,14 +33,17 @@ class Attempt:
         self._exit_code: int | None = None
         self._seconds = 0.0
 
-    def watch(self, child: Child, timeout: float, wanted: Callable[[], bool]) -> None:
+    def follow(self, child: Child) -> None:
+        """Start the clock for a child that has just been started."""
+        self._child, self._started = child, time.monotonic()
+
+    def watch(self, timeout: float, wanted: Callable[[], bool]) -> None:
         """Return when the child ends, runs out of time or is no longer wanted."""
-        start = time.monotonic()
         try:
             while True:
-                self._exit_code = child.exit_code()
+                self._exit_code = self._child.exit_code()
                 self._listen()
-                self._seconds = time.monotonic() - start
+                self._seconds = time.monotonic() - self._started
                 if self._exit_code is not None:
                     return
                 is_wanted = wanted()
@@ -49,7 +55,7 @@ class Attempt:
                     os.truncate(self.stderr_path, 0)
                 time.sleep(POLL_SECONDS)
         finally:
-            child.end()
+            self._child.end()
 
     @property
     def timed_out(self) -> bool:

@@ -17,6 +17,7 @@ from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.probe.environment import without_coverage
 from pytest_gpuenv.probe.processes import describe_exit
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Plan, Workspace, python_command
+from pytest_gpuenv.probe.registry import with_needs
 
 Progress = Callable[[str, float], None]
 """Called again and again with the check being waited for, and the seconds that it has had."""
@@ -35,7 +36,7 @@ class Client:
         self.plan = plan
         self.results: dict[str, CheckResult] = {}
         self._done = False
-        self._running = ("", monotonic())
+        self._started: dict[str, float] = {}
         self._workspace = Workspace(Path(tempfile.mkdtemp(prefix="gpuenv-probe-")))
         self._workspace.write_plan(plan)
         self._log = self._workspace.folder / "server.stderr"
@@ -58,7 +59,7 @@ class Client:
                 result = CheckResult.from_data(event["result"])
                 self.results[result.id] = result
             elif "started" in event:
-                self._running = (event["started"], monotonic())
+                self._started[event["started"]] = monotonic()
             else:
                 self._done = True
         if exit_code is not None and not self._done:
@@ -75,14 +76,15 @@ class Client:
         """Return when each target has a result, the server has no more to do, or time is up."""
         deadline = monotonic() + patience
         known = {result.id for result in self.plan.known}
+        awaited = with_needs(targets, {check.id: check for check in self.plan.checks})
         while True:
             self.poll()
             now = monotonic()
             if self._done or now >= deadline or set(targets) <= known | set(self.results):
                 return
-            check_id, since = self._running
-            if progress and check_id:
-                progress(check_id, now - since)
+            running = [key for key in awaited if key in self._started and key not in self.results]
+            if progress and running:
+                progress(running[0], now - self._started[running[0]])
             sleep(POLL_SECONDS)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The fresh interpreter that schedules checks. It never touches CUDA itself.
+"""The fresh interpreter that runs the checks. It never touches CUDA itself.
 
 pytest's process cannot be forked for this: once a conftest has called cuInit, the driver
 fails in every child.
@@ -6,133 +6,116 @@ fails in every child.
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 
-from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe import child, needs, processes
+from pytest_gpuenv.probe import child, processes
+from pytest_gpuenv.probe.agenda import Agenda
 from pytest_gpuenv.probe.api import Check
 from pytest_gpuenv.probe.attempt import Attempt
-from pytest_gpuenv.probe.builds import find_build
-from pytest_gpuenv.probe.cache import Cache
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Workspace, python_command
-from pytest_gpuenv.probe.registry import with_needs
+from pytest_gpuenv.probe.registry import BUILT_IN
 
 _NVML_SECONDS = 15
+
+Group = tuple[Check, ...]
+"""Consecutive checks of one framework. A *host* imports it once, and then forks each."""
 
 
 class Server:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._plan = plan = workspace.read_plan()
-        child.adopt(plan)
-        self._checks = {check.id: check for check in plan.checks}
-        self._results = {result.id: result for result in plan.known}
-        self._builds = {
-            name: find_build(name) for name in {check.framework for check in plan.checks} if name
-        }
-        self._cache = Cache(plan, self._builds)
-        self._pid, self._parent = os.getpid(), os.getppid()
+        self._plan = workspace.read_plan()
+        child.adopt(self._plan)
+        self._agenda = Agenda(self._plan, workspace)
+        self._device_lock = self._plan.device_lock
 
     def serve(self) -> None:
-        for framework, group in groupby(self._plan.checks, lambda check: check.framework):
-            self._run_group(framework, list(group))
+        checks = self._plan.checks
+        groups = [tuple(g) for _, g in groupby(checks, lambda c: (c.framework, c.id in BUILT_IN))]
+        self._run_due(tuple(check for check in checks if check.id == "driver"))
+        early = self._early_groups(groups)
+        if len(early) > 1 and not self._device_lock:
+            self._device_lock = str(self._workspace.folder / "device.lock")
+        hosts = {group: self._start_host(group) for group in early}
+        for group in groups:
+            self._run_group(group, hosts.get(group))
         self._workspace.events.append({"done": True})
         # Stay to remove the folder, which a killed pytest cannot.
-        while not self._stopped():
+        while not self._agenda.stopped():
             time.sleep(POLL_SECONDS)
-        if self._orphaned():
+        if self._agenda.orphaned():
             shutil.rmtree(self._workspace.folder, ignore_errors=True)
 
-    def _run_group(self, framework: str | None, group: Sequence[Check]) -> None:
-        build = self._builds.get(framework or "")
-        hung_import = None
-        hostable = processes.CAN_FORK and build is not None and build.backend != "cpu"
-        if framework and hostable and any(map(self._is_due, self._unsettled(group))):
-            hung_import = self._run_in_host(framework, group)
-        # Whatever the host left, because its import failed, imports for itself.
-        for check in filter(self._is_due, group):
-            if hung_import:
-                self._publish(hung_import.result(check.id, self._plan.timeout))
-            else:
-                self._run(check)
+    def _early_groups(self, groups: list[Group]) -> list[Group]:
+        """Return the groups whose imports, which take seconds, may overlap all other work."""
+        agenda = self._agenda
+        if agenda.has_exclusive_gpu():  # An import that made a context would lock out the rest.
+            return []
+        for check in self._plan.checks:
+            if check.id == "device":  # If it is blocked, the frameworks may not be needed.
+                agenda.is_due(check)
+        # Another package's check may need any before it.
+        hosted = [group for group in groups if group[0].id in BUILT_IN and self._is_hosted(group)]
+        return [
+            group
+            for group in hosted[: 1 if self._plan.speculative else None]
+            if any(
+                not c.needs and agenda.is_due(c) and not agenda.awaits_selection(c) for c in group
+            )
+        ]
 
-    def _unsettled(self, group: Sequence[Check]) -> list[Check]:
-        return [check for check in group if check.id not in self._results]
+    def _is_hosted(self, group: Group) -> bool:
+        build = self._agenda.build_of(group[0])
+        return processes.CAN_FORK and build is not None and build.backend != "cpu"
 
-    def _run_in_host(self, framework: str, group: Sequence[Check]) -> Attempt | None:
-        """Import the framework once, in a child that then forks each check.
-
-        Return the attempt if the import hung.
-        """
-        attempt = Attempt(self._workspace.folder, f"import-{framework}")
+    def _start_host(self, group: Group) -> Attempt:
+        framework, folder = str(group[0].framework), self._workspace.folder
+        attempt = Attempt(folder, f"host-{group[0].id}")
 
         def host() -> None:
             attempt.journal.append({"step": f"import {framework}"})
-            import_module(framework)
-            if _import_started_cuda():
-                return
-            attempt.journal.append({"supervising": True})
-            for check in filter(self._is_due, group):
-                self._run(check)
+            _import_quickly(framework)
+            if not _import_started_cuda():
+                attempt.journal.append({"supervising": True})
+                self._run_due(group)
 
-        self._workspace.events.append({"started": self._unsettled(group)[0].id})
-        attempt.watch(
-            processes.fork(host, attempt.stderr_path),
-            self._plan.timeout,
-            lambda: any(map(self._is_wanted, self._unsettled(group))),
-        )
-        for event in self._workspace.events.read_new():
-            if "result" in event:
-                self._results[event["result"]["id"]] = CheckResult.from_data(event["result"])
-        return attempt if attempt.timed_out else None
+        first = next(filter(self._agenda.is_pending, group), group[0])
+        self._workspace.events.append({"started": first.id})
+        attempt.follow(processes.fork(host, attempt.stderr_path))
+        return attempt
 
-    def _is_due(self, check: Check) -> bool:
-        """Settle the check without a process if that is possible; else say if it needs one."""
-        if check.id in self._results or not self._is_wanted(check):
-            return False
-        build = self._builds.get(check.framework or "")
-        settled = needs.blocked(check, self._results, build) or needs.missing(check, build)
-        if settled is None:
-            if not self._is_useful(check):
-                return False
-            settled = self._cache.load(check, self._results)
-        if settled is None and any(result.cached for result in self._results.values()):
-            # An earlier run did without this check, so importing for it is probably a waste.
-            self._await_selection()
-            if not (self._is_wanted(check) and self._is_useful(check)):
-                return False
-        if settled:
-            self._publish(settled)
-        return settled is None
+    def _run_group(self, group: Group, host: Attempt | None) -> None:
+        agenda, timeout = self._agenda, self._plan.timeout
+        if host is None and self._is_hosted(group) and any(map(agenda.await_turn, group)):
+            host = self._start_host(group)
+        if host:
+            host.watch(timeout, lambda: any(map(agenda.is_pending, group)))
+        if host and host.timed_out:
+            for check in filter(agenda.is_due, group):
+                agenda.record(check, host.result(check.id, timeout), [])
+        else:  # Whatever a host left, because its import failed, imports for itself.
+            self._run_due(group)
 
-    def _is_useful(self, check: Check) -> bool:
-        """With no driver, a framework is not imported just to learn that it is blocked."""
-        if check.framework is None or check.id in self._targets():
-            return True
-        return any(
-            check.id in other.needs
-            and self._is_wanted(other)
-            and not needs.blocked(other, self._results, self._builds.get(other.framework or ""))
-            for other in self._plan.checks
-        )
+    def _run_due(self, group: Group) -> None:
+        for check in filter(self._agenda.await_turn, group):
+            timeout = self._plan.timeout
+            if check.id == "nvml":  # It gates nothing, so it may not hold up the rest for long.
+                timeout = min(timeout, _NVML_SECONDS)
+            self._run(check, timeout)
 
-    def _run(self, check: Check) -> None:
-        if check.uses_device and not self._await_permission(check):
-            return
-        self._workspace.events.append({"started": check.id})
-        folder, timeout = self._workspace.folder, self._plan.timeout
-        if check.id == "nvml":  # It gates nothing, so it may not hold up the rest for long.
-            timeout = min(timeout, _NVML_SECONDS)
-        attempt = Attempt(folder, f"{os.getpid()}-{list(self._checks).index(check.id)}")
+    def _run(self, check: Check, timeout: float) -> None:
+        folder = self._workspace.folder
+        attempt = Attempt(folder, f"{os.getpid()}-{self._plan.checks.index(check)}")
         with self._device_turn(check):
+            self._workspace.events.append({"started": check.id})
             if processes.CAN_FORK:
                 process = processes.fork(
                     lambda: child.run_check(check, self._plan, attempt.journal), attempt.stderr_path
@@ -141,52 +124,26 @@ class Server:
                 arguments = (str(folder), check.id, str(attempt.journal_path))
                 command = python_command(child.__name__, *arguments)
                 process = processes.spawn(command, attempt.stderr_path)
-            attempt.watch(process, timeout, lambda: self._is_wanted(check))
+            attempt.follow(process)
+            attempt.watch(timeout, lambda: self._agenda.is_pending(check))
         if not attempt.cancelled:
-            result = attempt.result(check.id, timeout)
-            self._cache.store(check, self._results, result, attempt.said.get("files", []))
-            self._publish(result)
-
-    def _await_permission(self, check: Check) -> bool:
-        """On an exclusive-mode GPU, a context made while conftests load could lock them out."""
-        driver = self._results.get("driver")
-        devices = driver.facts.get("devices", []) if driver else []
-        if any(device.get("exclusive") for device in devices):
-            self._await_selection()
-        return self._is_wanted(check)
-
-    def _await_selection(self) -> None:
-        while self._plan.speculative and self._workspace.narrowed() is None and not self._stopped():
-            time.sleep(POLL_SECONDS)
+            files_used = attempt.said.get("files", [])
+            self._agenda.record(check, attempt.result(check.id, timeout), files_used)
 
     def _device_turn(self, check: Check) -> AbstractContextManager[object]:
-        if not (check.uses_device and self._plan.device_lock):
+        if not (check.uses_device and self._device_lock):
             return nullcontext()
         from filelock import FileLock
 
-        return FileLock(self._plan.device_lock)
+        return FileLock(self._device_lock)
 
-    def _publish(self, result: CheckResult) -> None:
-        self._results[result.id] = result
-        self._workspace.events.append({"result": result.to_data()})
 
-    def _targets(self) -> frozenset[str]:
-        narrowed = self._workspace.narrowed()
-        return frozenset(self._plan.targets) if narrowed is None else narrowed
-
-    def _is_wanted(self, check: Check) -> bool:
-        return not self._stopped() and check.id in with_needs(self._targets(), self._checks)
-
-    def _stopped(self) -> bool:
-        # Hosts run this code too. They learn of pytest's death from the server's order.
-        if os.getpid() == self._pid and self._orphaned() and not self._workspace.stopped():
-            with suppress(OSError):
-                self._workspace.stop()
-            return True
-        return self._workspace.stopped()
-
-    def _orphaned(self) -> bool:
-        return os.getppid() != self._parent or not processes.is_running(self._plan.owner)
+def _import_quickly(framework: str) -> None:
+    """A fifth of ``import torch`` goes to looking for garbage among objects that all stay."""
+    gc.disable()
+    import_module(framework)
+    gc.freeze()
+    gc.enable()
 
 
 def _import_started_cuda() -> bool:

@@ -122,3 +122,33 @@ def test_a_suites_own_modules_cannot_shadow_the_probes(suite):
     suite.write("import os; os.environ['CUDA_VISIBLE_DEVICES'] = '0'", "tests/conftest.py")
     suite.env["PYTHONWARNINGS"] = "error"
     assert suite.preflight().checks["device"]["status"] == "passed"
+
+
+def test_a_framework_is_imported_while_the_device_is_checked(suite):
+    suite.machine(hang="cuLaunchKernel")
+    suite.install(torch=True)
+    suite.write("@pytest.mark.gpuenv('torch')\ndef test_gpu(): pass")
+    with suite.start(suite.command("--gpu-preflight")) as process:
+        imported = eventually(suite.steps)
+        suite.machine()
+        process.communicate()
+    assert imported == ["torch.import"]
+    assert process.returncode == 0
+    assert "torch.matmul" in suite.steps()
+    assert not suite.simulator.overlapped()
+
+
+def test_check_overlaps_the_imports_but_not_the_device_work(suite):
+    suite.machine(slow="cuLaunchKernel:0.2")
+    suite.install(torch=True, cupy=True)
+    assert suite.gpuenv("check").code == 0
+    assert sorted(suite.steps()[:2]) == ["cupy.import", "torch.import"]
+    assert not suite.simulator.overlapped()
+
+
+def test_check_names_the_import_that_it_waits_for(suite):
+    suite.machine()
+    suite.install(torch={"hang": "import"}, cupy=True)
+    outcome = suite.gpuenv("check", "--timeout=4")
+    assert "waiting for the torch-install check" in outcome.output
+    assert "cupy passed" in outcome.text

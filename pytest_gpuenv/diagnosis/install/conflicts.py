@@ -27,8 +27,8 @@ def overlaps(subject: Subject) -> Iterator[Overlap]:
     for package in subject.wheels:
         families.setdefault((packages.component(package.name), package.root), []).append(package)
     for (component, _), family in families.items():
-        used = component == subject.framework or component in subject.pins
-        if used and len({package.name for package in family}) > 1:
+        has_rivals = len({package.name for package in family}) > 1
+        if has_rivals and (component == subject.framework or component in subject.pins):
             shared = [f for f in family[0].libraries if any(f in p.libraries for p in family[1:])]
             if shared:
                 # The largest is the least likely to have one size in two builds.

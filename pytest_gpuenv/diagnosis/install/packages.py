@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from pytest_gpuenv.diagnosis.case import Case
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 # Reading the file list of every installed package would take longer than the checks.
 _RELEVANT = re.compile(r"nvidia|cud|cupy|cutensor|cusparse|libcu|libnv|nccl|^(lib|py)?torch-", re.I)
@@ -162,6 +165,9 @@ def pins(framework: str, case: Case) -> dict[str, Pin]:
 
 @lru_cache(maxsize=128)
 def _requirements(package: Package, extras: frozenset[str]) -> list[Requirement]:
+    # Slow to import, and not needed for a sound install.
+    from packaging.requirements import InvalidRequirement, Requirement
+
     def applicable() -> Iterator[Requirement]:
         for line in PathDistribution(package.record).requires or ():
             if line.startswith(("nvidia", "cuda-toolkit", "cuda_toolkit")):

@@ -1,0 +1,120 @@
+"""Which of a plan's checks still need a process. The server and each host have their own copy."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from pytest_gpuenv.model import CheckResult
+from pytest_gpuenv.probe import needs
+from pytest_gpuenv.probe.api import Check
+from pytest_gpuenv.probe.builds import Build, find_build
+from pytest_gpuenv.probe.cache import Cache
+from pytest_gpuenv.probe.processes import is_running
+from pytest_gpuenv.probe.protocol import POLL_SECONDS, Plan, Workspace
+from pytest_gpuenv.probe.registry import with_needs
+
+
+class Agenda:
+    """The copies agree because every result goes through the workspace's events."""
+
+    def __init__(self, plan: Plan, workspace: Workspace) -> None:
+        self._plan = plan
+        self._workspace = workspace
+        self._checks = {check.id: check for check in plan.checks}
+        self._results = {result.id: result for result in plan.known}
+        frameworks = {check.framework for check in plan.checks}
+        self._builds = {name: find_build(name) for name in frameworks if name}
+        self._cache = Cache(plan, self._builds)
+        self._server, self._servers_parent = os.getpid(), os.getppid()
+
+    @property
+    def results(self) -> dict[str, CheckResult]:
+        for event in self._workspace.events.read_new():
+            if "result" in event:
+                self._results[event["result"]["id"]] = CheckResult.from_data(event["result"])
+        return self._results
+
+    def build_of(self, check: Check) -> Build | None:
+        return self._builds.get(check.framework or "")
+
+    def record(self, check: Check, result: CheckResult, files_used: list[str]) -> None:
+        self._cache.store(check, self.results, result, files_used)
+        self._publish(result)
+
+    def is_pending(self, check: Check) -> bool:
+        wanted = with_needs(self._targets(), self._checks)
+        return check.id in wanted and check.id not in self.results and not self.stopped()
+
+    def is_due(self, check: Check) -> bool:
+        """Settle the check without a process if that is possible; else say if it needs one."""
+        if not self.is_pending(check):
+            return False
+        build = self.build_of(check)
+        settled = needs.blocked(check, self.results, build) or needs.missing(check, build)
+        if settled is None:
+            if not self._is_useful(check):
+                return False
+            settled = self._cache.load(check, self.results)
+        if settled:
+            self._publish(settled)
+        return settled is None
+
+    def await_turn(self, check: Check) -> bool:
+        """Wait until the check may start, and say whether it is still due."""
+        needed = [self._checks[check_id] for check_id in check.needs]
+        if "device" in check.needs:  # A host can be ready before the server has got that far.
+            _wait_while(lambda: self.is_pending(self._checks["device"]))
+        if self.awaits_selection(check) and self.is_due(check):
+            _wait_while(lambda: self._workspace.narrowed() is None and not self.stopped())
+        # A need that was selected only after its turn is left to another server, and so is this.
+        return self.is_due(check) and not any(map(self.is_pending, needed))
+
+    def awaits_selection(self, check: Check) -> bool:
+        """Tell whether the check must not run on speculation, before the tests are selected."""
+        # An earlier run did without it, so importing a framework for it is probably a waste.
+        unlikely = check.framework and any(result.cached for result in self.results.values())
+        # A context made while conftests load could lock them out.
+        harmful = check.uses_device and self.has_exclusive_gpu()
+        return self._plan.speculative and bool(unlikely or harmful)
+
+    def has_exclusive_gpu(self) -> bool:
+        driver = self.results.get("driver")
+        devices = driver.facts.get("devices", []) if driver else []
+        return any(device.get("exclusive") for device in devices)
+
+    def stopped(self) -> bool:
+        # Hosts learn of pytest's death from the server's order.
+        if os.getpid() == self._server and self.orphaned() and not self._workspace.stopped():
+            with suppress(OSError):
+                self._workspace.stop()
+            return True
+        return self._workspace.stopped()
+
+    def orphaned(self) -> bool:
+        return os.getppid() != self._servers_parent or not is_running(self._plan.owner)
+
+    def _is_useful(self, check: Check) -> bool:
+        """With no driver, a framework is not imported just to learn that it is blocked."""
+        if check.framework is None or check.id in self._targets():
+            return True
+        return any(
+            check.id in other.needs
+            and self.is_pending(other)
+            and not needs.blocked(other, self.results, self.build_of(other))
+            for other in self._plan.checks
+        )
+
+    def _publish(self, result: CheckResult) -> None:
+        self._workspace.events.append({"result": result.to_data()})
+
+    def _targets(self) -> frozenset[str]:
+        narrowed = self._workspace.narrowed()
+        return frozenset(self._plan.targets) if narrowed is None else narrowed
+
+
+def _wait_while(condition: Callable[[], bool]) -> None:
+    while condition():
+        time.sleep(POLL_SECONDS)
