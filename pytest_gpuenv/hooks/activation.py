@@ -46,7 +46,7 @@ def configure(state: RunState) -> None:
             from pytest_gpuenv.hooks.snapshots import Snapshots
 
             plugins.append(Snapshots(state, is_controller))
-    if settings.preflight or settings.min_tests or settings.on_poison:
+    if settings.measures or settings.on_poison:
         plugins += _gating(state, is_controller)
     if settings.leaks and not is_controller:
         from pytest_gpuenv.hooks.leaks import LeakWatch

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from pytest_gpuenv.hooks.poison import PoisonWatch
     from pytest_gpuenv.preflight.obstacles import Obstacle
 
+# Seconds. Starting CUDA takes far longer, and looking for it would slow a suite of tiny tests.
+_NO_TIME_FOR_CUDA = 0.00025
+
 
 class Examiner:
     def __init__(self, state: RunState) -> None:
@@ -27,9 +30,11 @@ class Examiner:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        # After a setup that passed, the call is soon enough.
-        if self.watch and (call.excinfo or call.when != "setup"):
-            self.watch.after_phase(item, report)
+        watch = self.watch
+        if watch and (
+            watch.has_driver or call.excinfo or not 0 < call.duration < _NO_TIME_FOR_CUDA
+        ):
+            watch.after_phase(item, report)
         if report.outcome == "failed":
             self.examine_test(item, call, report)
             if self._state.in_forked_test:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 import pytest
@@ -50,7 +51,8 @@ class Gate:
         self._assessment: Assessment | None = None
         self._obstacles: dict[Requirement, Obstacle | None] = {}
         self._marks_seen = 0
-        self._needy: set[pytest.Item] | None = None
+        # By id, since hashing an item is slow. None stands for every test.
+        self._candidates: set[int] | None = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -64,10 +66,13 @@ class Gate:
         if self._prepared or leaving or state.config.option.collectonly:
             return
         self._prepared = True
-        if not (state.settings.preflight or state.settings.min_tests):
-            return
         with state.shielded():
-            self._settle(session)
+            requirements = self._read_requirements(session)
+        if not state.settings.measures:
+            return
+        if not state.faulty:
+            with state.shielded():
+                self._settle(requirements)
         if not state.is_worker:
             with state.shielded(disabling=False):
                 state.reporter.show_checks()
@@ -75,17 +80,17 @@ class Gate:
             state.tell(News(unmet=unmet))
             pytest.exit("--gpu-require is not met")
 
-    def _settle(self, session: pytest.Session) -> None:
+    def _read_requirements(self, session: pytest.Session) -> set[Requirement]:
+        candidates = list(self._reader.candidates(session.items))
+        self._candidates = set(map(id, candidates))
+        requirements = {self._reader.required}
+        for item in candidates:
+            with suppress(RequirementError):  # The test reports it in its setup.
+                requirements.add(self._reader.requirement(item))
+        return set(filter(None, requirements))
+
+    def _settle(self, requirements: set[Requirement]) -> None:
         state = self._state
-        requirements = set(filter(None, [self._reader.required]))
-        needy = set()
-        for item in session.items:
-            try:
-                if requirement := self._reader.requirement(item):
-                    requirements.add(requirement)
-                    needy.add(item)
-            except RequirementError:
-                needy.add(item)  # It reports the error in its setup.
         ids = {check_id for requirement in requirements for check_id in requirement.check_ids()}
         devices = max((requirement.devices for requirement in requirements), default=1)
         trying = state.settings.preflight and state.settings.policy == "try"
@@ -93,16 +98,14 @@ class Gate:
             ids.add("driver")
         driver = state.publish(state.preflight.settle(ids, devices)).results.get("driver")
         if driver and driver.status in FATAL:
-            self._reader.cupy_means_gpu = trying
+            self._reader.cupy_means_gpu, self._candidates = trying, None
             state.say("gpuenv: a test with no GPU mark that calls this driver will end the run")
-        else:
-            self._needy = needy
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._state.running = item.nodeid
+        self._state.current = item
         self._marks_seen = len(item.own_markers)
-        if self._needy is None or item in self._needy:
+        if self._candidates is None or id(item) in self._candidates:
             self._apply(item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -111,8 +114,8 @@ class Gate:
     ) -> Generator[None, object, object]:
         """Some suites add their ``gpu`` mark inside a fixture."""
         value = yield
-        item = request.node
-        if isinstance(item, pytest.Item) and len(item.own_markers) != self._marks_seen:
+        item = self._state.current
+        if item and len(item.own_markers) != self._marks_seen and request.node is item:
             self._marks_seen = len(item.own_markers)
             self._apply(item)
         return value
@@ -149,7 +152,7 @@ class Gate:
         if state.poisoner not in (None, nodeid) and state.settings.on_poison != "continue":
             reason = f"{state.poisoner} poisoned the CUDA context"
             return Obstacle("context", "poisoned-context", reason, "failed"), "skip"
-        if not (state.settings.preflight or state.settings.min_tests):
+        if not state.settings.measures:
             return None, None
         if requirement not in self._obstacles or self._assessment is not state.preflight.assessment:
             assessment = state.measure(requirement.check_ids(), requirement.devices)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from types import FunctionType, ModuleType
 
@@ -14,6 +17,7 @@ from pytest_gpuenv.preflight.requirement import Requirement, RequirementError, f
 
 FRAMEWORKS = ("torch", "cupy")
 _PACKAGES = {"torch": "torch", "cupy": "cupy", "cupyx": "cupy"}
+_NAME = attrgetter("name")
 _CUDA_DEVICE = re.compile(r"cuda(?::(\d+))?")
 
 
@@ -28,15 +32,32 @@ class MarkReader:
         self._named = {"cudnn": Requirement(("cudnn",)), "cupy": Requirement(("cupy",))}
         self._named |= {name: needs.read(checks) for name, needs in settings.markers.items()}
         self._paths = [(_glob(path), needs.read(checks)) for path, needs in settings.paths.items()]
+        self._mark_names = {*self._named, "gpuenv", "gpu", "cuda", "multi_gpu"}
+        self._is_device_parameter = cache(settings.parameters.match)
         self._by_path: dict[Path, Requirement | None] = {}
         self._by_module: dict[object, tuple[str, ...]] = {}
+
+    def candidates(self, items: Iterable[pytest.Item]) -> Iterator[pytest.Item]:
+        """Yield the tests that may need a GPU, ruling out the rest quicker than ``requirement``."""
+        names = self._mark_names
+        for parent, siblings in groupby(items, attrgetter("parent")):
+            inherited = not names.isdisjoint(map(_NAME, parent.iter_markers()))
+            for item in siblings:
+                callspec = getattr(item, "callspec", None)
+                if (
+                    inherited
+                    or not names.isdisjoint(map(_NAME, item.own_markers))
+                    or (callspec and any(map(self._is_device_parameter, callspec.params)))
+                    or (self._paths and self.of_path(item.path))
+                ):
+                    yield item
 
     def requirement(self, item: pytest.Item) -> Requirement | None:
         """Return None for a test that needs no GPU. A wrong ``gpuenv`` mark raises."""
         parts = [part for mark in item.iter_markers() if (part := self._of_mark(mark, item))]
         callspec = getattr(item, "callspec", None)
         for name, value in callspec.params.items() if callspec else ():
-            if self._state.settings.parameters.match(name) and (devices := _devices_needed(value)):
+            if self._is_device_parameter(name) and (devices := _devices_needed(value)):
                 parts.append(self._any_framework(item, devices))
         if self._paths and (part := self.of_path(item.path)):
             parts.append(part)

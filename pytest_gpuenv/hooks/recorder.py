@@ -39,16 +39,16 @@ class Recorder:
         if state.is_worker:
             self._send_news(report)
             return
-        if report.outcome == "failed" or "gpuenv" in report.__dict__:
+        data = report.__dict__
+        if report.outcome == "failed" or "gpuenv" in data:
             self._record(report)
-        # Subtests and reruns make several call reports for one test.
         if report.when == "call" and report.outcome in ("passed", "failed"):
-            data = report.__dict__
-            worker = data.get("worker_id")
-            if self._last_counted.get(worker) != report.nodeid:
-                self._last_counted[worker] = report.nodeid
+            # Subtests and reruns make several call reports for one test.
+            worker, nodeid = data.get("worker_id"), report.nodeid
+            if self._last_counted.get(worker) != nodeid:
+                self._last_counted[worker] = nodeid
                 state.ledger.tests_run += 1
-                state.ledger.gpu_tests_run += "on_gpu" in data.get("gpuenv", ())
+                state.ledger.gpu_tests_run += "gpuenv" in data and "on_gpu" in data["gpuenv"]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

@@ -53,8 +53,13 @@ class Settings:
     locale: str
 
     @property
+    def measures(self) -> bool:
+        """Whether the checks that the selected tests need are run."""
+        return self.preflight or self.min_tests > 0
+
+    @property
     def probes(self) -> bool:
-        return self.preflight or self.assign or self.min_tests > 0
+        return self.measures or self.assign
 
 
 def read_settings(config: pytest.Config, options: object) -> Settings:

@@ -51,13 +51,18 @@ class RunState:
         self.initial_environ = dict(os.environ)
         self.initial_sys_path = list(map(str, sys.path))
         self.forks: ForkWatch | None = None
-        self.running = ""
+        self.current: pytest.Item | None = None
         self.poisoner: str | None = None
         self.faulty = False
         self._pid = os.getpid()
         # One fault tends to fail many tests with the very same words.
         self._recent_match = lru_cache(maxsize=32)(self._match)
         self._told: Assessment | None = None
+
+    @property
+    def running(self) -> str:
+        """The node id of the test that started last."""
+        return self.current.nodeid if self.current else ""
 
     @property
     def in_forked_test(self) -> bool:
