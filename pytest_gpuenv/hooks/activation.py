@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_gpuenv.hooks.examiner import Examiner
-from pytest_gpuenv.hooks.recorder import Recorder
-from pytest_gpuenv.hooks.reporter import Reporter, prepare_files
+from pytest_gpuenv.hooks.failures.examiner import Examiner
+from pytest_gpuenv.hooks.reporting.recorder import Recorder
+from pytest_gpuenv.hooks.reporting.reporter import Reporter, prepare_files
 from pytest_gpuenv.hooks.settings import read_settings
 from pytest_gpuenv.hooks.state import RunState
 
@@ -43,13 +43,13 @@ def configure(state: RunState) -> None:
         prepare_files(settings)
         plugins.append(state.reporter)
         if settings.report or settings.summary:
-            from pytest_gpuenv.hooks.snapshots import Snapshots
+            from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
 
             plugins.append(Snapshots(state, is_controller))
     if settings.measures or settings.on_poison:
         plugins += _gating(state, is_controller)
     if settings.leaks and not is_controller:
-        from pytest_gpuenv.hooks.leaks import LeakWatch
+        from pytest_gpuenv.hooks.watches.leaks import LeakWatch
 
         plugins.append(LeakWatch(state))
     if is_controller:
@@ -86,8 +86,8 @@ def register_checks(state: RunState) -> None:
 
 
 def _gating(state: RunState, is_controller: bool) -> list[object]:
-    from pytest_gpuenv.hooks.gate import Gate
-    from pytest_gpuenv.hooks.marks import MarkReader
+    from pytest_gpuenv.hooks.gating.gate import Gate
+    from pytest_gpuenv.hooks.gating.marks import MarkReader
 
     config, settings = state.config, state.settings
     register_checks(state)
@@ -104,24 +104,24 @@ def _gating(state: RunState, is_controller: bool) -> list[object]:
 
         plugins.append(Worker(gate))
     if settings.preflight:
-        from pytest_gpuenv.hooks.collection import CollectionGuard
+        from pytest_gpuenv.hooks.gating.collection import CollectionGuard
 
         plugins.append(CollectionGuard(state, reader))
         if hasattr(config.hook, "pytest_timeout_set_timer"):
-            from pytest_gpuenv.hooks.timeouts import TimeoutWatch
+            from pytest_gpuenv.hooks.failures.timeouts import TimeoutWatch
 
             plugins.append(TimeoutWatch(state))
     if settings.on_poison:
-        from pytest_gpuenv.hooks.poison import PoisonWatch
+        from pytest_gpuenv.hooks.watches.poison import PoisonWatch
 
         state.examiner.watch = PoisonWatch(state)
         plugins.append(state.examiner.watch)
     if settings.on_poison == "restart":
-        from pytest_gpuenv.hooks.poison import EarlyTeardown
+        from pytest_gpuenv.hooks.watches.poison import EarlyTeardown
 
         plugins.append(EarlyTeardown(state))
     if settings.on_poison == "restart" and not state.is_restart:
-        from pytest_gpuenv.hooks.relay import Relay
+        from pytest_gpuenv.hooks.restart.relay import Relay
 
         plugins.append(Relay(state))
     return plugins

@@ -16,7 +16,7 @@ from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, CheckResult, Finding, Run
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.gate import Gate
+    from pytest_gpuenv.hooks.gating.gate import Gate
 
 _ASK_GATEWAY = """
 from pytest_gpuenv.preflight.gateway import answer

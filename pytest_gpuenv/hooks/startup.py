@@ -10,7 +10,7 @@ from typing import NoReturn
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.activation import is_distributed
 from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.reporter import prepare_files
+from pytest_gpuenv.hooks.reporting.reporter import prepare_files
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, Run
 
@@ -26,14 +26,14 @@ def before_conftests(state: RunState) -> None:
         return
     with state.shielded():
         if settings.preflight:
-            from pytest_gpuenv.hooks.forks import ForkWatch
+            from pytest_gpuenv.hooks.watches.forks import ForkWatch
 
             state.forks = ForkWatch(state)
             if not distributed:
                 state.preflight.start()
         # With --tx the GPUs may be elsewhere, and the controller asks each gateway.
         if settings.require and not state.is_worker and not getattr(options, "tx", None):
-            from pytest_gpuenv.hooks.backstop import Backstop
+            from pytest_gpuenv.hooks.gating.backstop import Backstop
 
             state.config.pluginmanager.register(Backstop(state, settings.require))
             _stop_at_a_dead_driver(state, distributed)

@@ -20,11 +20,11 @@ from pytest_gpuenv.hooks.ledger import Ledger, News
 from pytest_gpuenv.hooks.settings import Settings
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.evidence import Witness
-    from pytest_gpuenv.hooks.examiner import Examiner
-    from pytest_gpuenv.hooks.forks import ForkWatch
-    from pytest_gpuenv.hooks.recorder import Recorder
-    from pytest_gpuenv.hooks.reporter import Reporter
+    from pytest_gpuenv.hooks.failures.evidence import Witness
+    from pytest_gpuenv.hooks.failures.examiner import Examiner
+    from pytest_gpuenv.hooks.reporting.recorder import Recorder
+    from pytest_gpuenv.hooks.reporting.reporter import Reporter
+    from pytest_gpuenv.hooks.watches.forks import ForkWatch
     from pytest_gpuenv.knowledge import Catalog, Match
     from pytest_gpuenv.preflight.assessment import Assessment
     from pytest_gpuenv.preflight.context import OwnContext
@@ -117,7 +117,7 @@ class RunState:
 
     @cached_property
     def witness(self) -> Witness:
-        from pytest_gpuenv.hooks.evidence import Witness
+        from pytest_gpuenv.hooks.failures.evidence import Witness
 
         return Witness(self)
 

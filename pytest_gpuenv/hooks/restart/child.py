@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.relay_link import POLL_SECONDS, identity
+from pytest_gpuenv.hooks.restart.link import POLL_SECONDS, identity
 from pytest_gpuenv.hooks.state import RELAY_CHILD
 from pytest_gpuenv.probe.processes import is_running, tie_to_parent
 from pytest_gpuenv.probe.protocol import Journal

@@ -12,8 +12,8 @@ from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Gated
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.inquiry import Inquiry
-    from pytest_gpuenv.hooks.poison import PoisonWatch
+    from pytest_gpuenv.hooks.failures.inquiry import Inquiry
+    from pytest_gpuenv.hooks.watches.poison import PoisonWatch
     from pytest_gpuenv.preflight.obstacles import Obstacle
 
 # Seconds. Starting CUDA takes far longer, and looking for it would slow a suite of tiny tests.
@@ -52,7 +52,7 @@ class Examiner:
     ) -> None:
         state = self._state
         with state.shielded(disabling=False):
-            from pytest_gpuenv.hooks.inquiry import Inquiry
+            from pytest_gpuenv.hooks.failures.inquiry import Inquiry
 
             if state.settings.preflight and hasattr(
                 item.config.hook, "pytest_timeout_cancel_timer"
@@ -84,7 +84,7 @@ class Examiner:
         return inquiry.obstacle
 
     def examine_conftest(self, path: str, error: BaseException) -> tuple[Failure, str]:
-        from pytest_gpuenv.hooks.inquiry import Inquiry
+        from pytest_gpuenv.hooks.failures.inquiry import Inquiry
 
         failure, note = Inquiry(self._state, error).conclude(path, "collect")
         return failure, note and f"gpuenv: {failure.cause}\n{note}"

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.relay_link import ChildDied, Link, identity
+from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
 from pytest_gpuenv.hooks.standing import attach, attached, died_in
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure

@@ -11,8 +11,8 @@ import pytest
 
 from pytest_gpuenv.diagnosis.consequences import MACHINE_CAUSES, MEMORY_CAUSES, POISON_CAUSES
 from pytest_gpuenv.diagnosis.facts import driver_file_facts
-from pytest_gpuenv.hooks import error_text
-from pytest_gpuenv.hooks.notes import compose
+from pytest_gpuenv.hooks.failures import error_text
+from pytest_gpuenv.hooks.failures.notes import compose
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Fix
@@ -57,7 +57,7 @@ class Inquiry:
         """The measured fault that accounts for all of the error, if one does."""
         if self._error is None:
             return None
-        from pytest_gpuenv.hooks.attribution import Attribution
+        from pytest_gpuenv.hooks.failures.attribution import Attribution
 
         own = self._standing.obstacle if self._standing else None
         attribution = Attribution(self._state, self._error, self._path, own)

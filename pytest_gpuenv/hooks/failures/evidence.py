@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from pytest_gpuenv.diagnosis.consequences import MEMORY_CAUSES
 from pytest_gpuenv.diagnosis.memory import Baseline, Holding, Owners, Usage, requested_bytes, usages
-from pytest_gpuenv.hooks.allocators import allocated_by_frameworks
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks
 from pytest_gpuenv.model import USABLE, CheckResult
 from pytest_gpuenv.preflight.obstacles import obstacle_of
 from pytest_gpuenv.units import size

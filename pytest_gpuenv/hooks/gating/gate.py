@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal
 import pytest
 
 from pytest_gpuenv.hooks import compat
+from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.marks import MarkReader
 from pytest_gpuenv.hooks.standing import STANDING, Standing
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import FATAL, Gated

@@ -7,8 +7,8 @@ import warnings
 
 import pytest
 
+from pytest_gpuenv.hooks.failures.notes import add_note
 from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.notes import add_note
 from pytest_gpuenv.hooks.standing import AnyReport, attach, attached, died_in
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Fallback, Gated
@@ -104,7 +104,7 @@ class Recorder:
 
     def _examine_text(self, report: AnyReport) -> tuple[Failure, str]:
         """A crash bypasses makereport, and a collection error has none."""
-        from pytest_gpuenv.hooks.inquiry import Inquiry
+        from pytest_gpuenv.hooks.failures.inquiry import Inquiry
 
         text = report.longreprtext
         if crash := _CRASH.search(text):

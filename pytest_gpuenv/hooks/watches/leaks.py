@@ -11,9 +11,9 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.allocators import allocated_by_frameworks, allocated_by_process
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks, allocated_by_process
 from pytest_gpuenv.model import Leak
 
 _DRIVER = "driver"

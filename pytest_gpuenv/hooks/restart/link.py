@@ -18,7 +18,7 @@ from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.probe.processes import describe_exit
 from pytest_gpuenv.probe.protocol import Journal, python_command
 
-CHILD_MODULE = "pytest_gpuenv.hooks.relay_child"
+CHILD_MODULE = "pytest_gpuenv.hooks.restart.child"
 POLL_SECONDS = 0.001
 _EXIT_SECONDS = 30
 

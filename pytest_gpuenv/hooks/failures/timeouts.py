@@ -45,7 +45,7 @@ class TimeoutWatch:
             self._timer = None
 
     def _examine(self, item: pytest.Item, seconds: float) -> None:
-        from pytest_gpuenv.hooks.inquiry import Inquiry
+        from pytest_gpuenv.hooks.failures.inquiry import Inquiry
 
         state = self._state
         with state.shielded(disabling=False):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_gpuenv.diagnosis.consequences import MACHINE_CAUSES, POISON_CAUSES, explaining_check
-from pytest_gpuenv.hooks import error_text
+from pytest_gpuenv.hooks.failures import error_text
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from pytest_gpuenv.hooks.activation import register_checks
-from pytest_gpuenv.hooks.gate import unmet_parts
+from pytest_gpuenv.hooks.gating.gate import unmet_parts
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.settings import Needs
 from pytest_gpuenv.hooks.state import RunState

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuenv.hooks.exit_code import exit_code
 from pytest_gpuenv.hooks.ledger import News
+from pytest_gpuenv.hooks.reporting.exit_code import exit_code
 from pytest_gpuenv.hooks.settings import Settings
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Report, Run

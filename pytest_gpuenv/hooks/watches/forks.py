@@ -13,7 +13,7 @@ import pytest
 from pytest_gpuenv.hooks.state import RunState
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.evidence import Observation
+    from pytest_gpuenv.hooks.failures.evidence import Observation
 
 
 class ForkWatch:
@@ -62,7 +62,7 @@ class ForkWatch:
             self._forked_in = self._state.running
 
     def observe(self) -> Observation:
-        from pytest_gpuenv.hooks.evidence import Observation
+        from pytest_gpuenv.hooks.failures.evidence import Observation
 
         if self._forked_in is None:
             line = "pytest's process did not fork after CUDA was initialised."

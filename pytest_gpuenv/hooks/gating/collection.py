@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.marks import MarkReader
+from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.standing import attach
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import FATAL, Gated
@@ -52,7 +52,7 @@ class CollectionGuard:
         self, collector: pytest.Collector, error: BaseException
     ) -> pytest.CollectReport | None:
         with self._state.shielded(disabling=False):
-            from pytest_gpuenv.hooks.attribution import Attribution
+            from pytest_gpuenv.hooks.failures.attribution import Attribution
 
             # pytest wraps an ImportError in an error of its own, which quotes source lines.
             wrapped = isinstance(error, collector.CollectError) or compat.conftest_cause(error)
@@ -63,7 +63,7 @@ class CollectionGuard:
         return None
 
     def _deadly_driver(self, path: Path) -> Obstacle | None:
-        from pytest_gpuenv.hooks.import_calls import calls_cuda_on_import
+        from pytest_gpuenv.hooks.gating.import_calls import calls_cuda_on_import
 
         preflight = self._state.preflight
         driver = preflight.driver_so_far()

@@ -1,0 +1,1 @@
+"""Runs the tests after a poisoning in a fresh pytest."""

@@ -1,0 +1,1 @@
+"""Follows what the tests do to CUDA in this process."""
