@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 import sys
 from dataclasses import replace
 from importlib import import_module
@@ -45,7 +44,7 @@ def add_command(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -
 def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     from pytest_gpuenv.model import EXIT_UNAVAILABLE
     from pytest_gpuenv.output.files import json_text
-    from pytest_gpuenv.output.terminal import check_report
+    from pytest_gpuenv.output.terminal import check_report, page_width
     from pytest_gpuenv.preflight import requirement
     from pytest_gpuenv.preflight.obstacles import find_obstacles
     from pytest_gpuenv.preflight.prober import Prober
@@ -81,8 +80,7 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if arguments.json:
         print(json_text(report).rstrip())
     else:
-        width = min(shutil.get_terminal_size().columns, 100)
-        print(*(line.text for line in check_report(report, width)), sep="\n")
+        print(*(line.text for line in check_report(report, page_width())), sep="\n")
     if required:
         usable = not find_obstacles(required, {check.id: check for check in report.checks})
     else:

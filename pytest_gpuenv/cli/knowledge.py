@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_gpuenv.text import count, one_line
+
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Catalog, Match
 
@@ -45,9 +47,8 @@ def add_commands(subparsers: argparse._SubParsersAction[Any]) -> None:
 
 
 def _complain(message: str) -> int:
-    from pytest_gpuenv.knowledge.text import printable
 
-    print(f"gpuenv: {printable(message)}", file=sys.stderr)
+    print(f"gpuenv: {one_line(message)}", file=sys.stderr)
     return 2
 
 
@@ -173,7 +174,10 @@ def _lint(args: argparse.Namespace) -> int:
     for kind, messages in (("error", review.errors), ("warning", review.warnings)):
         for message in messages:
             print(f"{kind}: {message}")
-    counts = {"record": review.records, "error": len(review.errors)}
-    counts["warning"] = len(review.warnings)
-    print(", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()))
+    totals = {
+        "record": review.records,
+        "error": len(review.errors),
+        "warning": len(review.warnings),
+    }
+    print(", ".join(count(number, noun) for noun, number in totals.items()))
     return int(bool(review.errors or (args.strict and review.warnings)))

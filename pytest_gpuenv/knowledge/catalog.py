@@ -20,11 +20,12 @@ from pytest_gpuenv.knowledge.advice import (
 )
 from pytest_gpuenv.knowledge.conditions import Evidence
 from pytest_gpuenv.knowledge.index import Index
+from pytest_gpuenv.knowledge.logs import read_chunks
 from pytest_gpuenv.knowledge.parse import parse_record
 from pytest_gpuenv.knowledge.record import Record
 from pytest_gpuenv.knowledge.scan import Hit, scan
-from pytest_gpuenv.knowledge.text import printable, read_chunks
 from pytest_gpuenv.model import Blame
+from pytest_gpuenv.text import one_line
 
 _SIGNS_OF_OS = {
     "windows": re.compile(r"\[WinError |\.dll\b|\b[A-Z]:\\"),
@@ -127,7 +128,7 @@ class Catalog:
     def _note_runaways(self) -> None:
         for record, pattern in self._guarded:
             if pattern.cut_off:
-                notice = printable(
+                notice = one_line(
                     f"{record.origin}: the pattern /{pattern.source[:80]}/ of {record.id} "
                     "ran too long and is no longer used"
                 )

@@ -11,10 +11,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pytest_gpuenv.knowledge.logs import encoding_of
 from pytest_gpuenv.knowledge.parse import parse_record
 from pytest_gpuenv.knowledge.patterns import Pattern, literal_pattern
 from pytest_gpuenv.knowledge.record import Record, RecordError
-from pytest_gpuenv.knowledge.text import encoding_of, printable
+from pytest_gpuenv.text import one_line
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -69,7 +70,7 @@ def read_records(path: Path) -> Iterator[Record]:
 
 
 def _error(path: Path, cause: str) -> RecordError:
-    return RecordError(printable(f"{path}: {cause}"))
+    return RecordError(one_line(f"{path}: {cause}"))
 
 
 def _load(path: Path) -> Any:

@@ -12,7 +12,7 @@ from pytest_gpuenv.knowledge.catalog import Catalog
 from pytest_gpuenv.knowledge.conditions import CHOICES, FLAGS, NUMBERS
 from pytest_gpuenv.knowledge.literals import required_runs
 from pytest_gpuenv.knowledge.record import Record, RecordError
-from pytest_gpuenv.knowledge.text import printable
+from pytest_gpuenv.text import one_line
 
 _FACT_NAMES = "|".join(name for name in (*FLAGS, *NUMBERS, *CHOICES) if "_" in name)
 _MEANT_AS_TEST = re.compile(rf"[=!<>]=|[<>]|\b(?:seen|text):|\b(?:{_FACT_NAMES})\b|^\w+_\w+$")
@@ -45,9 +45,9 @@ def lint(paths: Sequence[Path]) -> Review:
     catalog = Catalog(records)
     for record in records:
         place = f"{record.origin}: "
-        review.warnings += [printable(place + text) for text in _doubts(record, catalog)]
+        review.warnings += [one_line(place + text) for text in _doubts(record, catalog)]
         if catalog.get(record.id) is record:
-            review.errors += [printable(place + text) for text in _failures(record, catalog)]
+            review.errors += [one_line(place + text) for text in _failures(record, catalog)]
     review.errors += catalog.notices
     review.records = len(records)
     return review

@@ -9,9 +9,9 @@ from itertools import accumulate, islice, pairwise
 from typing import Literal, NamedTuple
 
 from pytest_gpuenv.knowledge.index import Clue
+from pytest_gpuenv.knowledge.logs import FOLDED, MARKS, indent
 from pytest_gpuenv.knowledge.patterns import Pattern
 from pytest_gpuenv.knowledge.quoted import HIDDEN, in_code
-from pytest_gpuenv.knowledge.text import FOLDED, MARKS, indent
 
 WRAP_LINES = 30  # how far a message is followed each way
 CONTEXT_LINES = 12  # what text:/.../ conditions see on each side of a hit

@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast, get_args
 from pytest_gpuenv.knowledge.conditions import parse_condition, version_ranges
 from pytest_gpuenv.knowledge.patterns import GuardedPattern, Pattern, literal_pattern
 from pytest_gpuenv.knowledge.record import Entry, Record, RecordError, Text
-from pytest_gpuenv.knowledge.text import printable
 from pytest_gpuenv.model import Blame
+from pytest_gpuenv.text import one_line
 
 _T = TypeVar("_T")
 
@@ -48,7 +48,7 @@ class _Table:
 
     def error(self, key: str, cause: str) -> RecordError:
         parts = (self.origin, self.name(key), cause)
-        return RecordError(printable(": ".join(part for part in parts if part)))
+        return RecordError(one_line(": ".join(part for part in parts if part)))
 
     def get(self, key: str) -> object:
         self.read.add(key)
@@ -65,8 +65,8 @@ class _Table:
     def text(self, key: str, *, required: bool = False) -> Text:
         default, zh = self.string(key, required=required), self.string(f"{key}_zh")
         if key == "how":  # each line may be a command of its own
-            return Text(*("\n".join(map(printable, each.splitlines())) for each in (default, zh)))
-        return Text(printable(default), printable(zh))
+            return Text(*("\n".join(map(one_line, each.splitlines())) for each in (default, zh)))
+        return Text(one_line(default), one_line(zh))
 
     def number(self, key: str, default: float, most: int) -> float:
         value = self.get(key)
@@ -147,8 +147,8 @@ def parse_record(data: object, origin: str, *, file: str = "", builtin: bool = F
 
     return Record(
         id=record_id,
-        origin=printable(origin),
-        file=printable(file),
+        origin=one_line(origin),
+        file=one_line(file),
         builtin=builtin,
         title=Text(title.default or signature.default or record_id, title.zh or signature.zh),
         root_cause=top.text("root_cause"),
@@ -165,8 +165,8 @@ def parse_record(data: object, origin: str, *, file: str = "", builtin: bool = F
         leads_to=linked("leads_to"),
         preceded_by=linked("preceded_by"),
         confused_with=linked("frequently_confused_with"),
-        doc_url=printable(top.string("official_doc_url")),
-        sources=top.each("sources", printable),
+        doc_url=one_line(top.string("official_doc_url")),
+        sources=top.each("sources", one_line),
         must_match=examples.each("match", str),
         must_not_match=examples.each("no_match", str),
         # Last, when every known field has been read.
@@ -199,13 +199,13 @@ def _patterns(
 
 def _entry(row: _Table, head: Text, detail: str, make: Callable[[str], Pattern]) -> Entry:
     source = row.string("condition")
-    condition = row.convert("condition", printable(source), lambda s: parse_condition(s, make))
+    condition = row.convert("condition", one_line(source), lambda s: parse_condition(s, make))
     return Entry(head, row.text(detail), condition)
 
 
 def _candidate(row: _Table, make_pattern: Callable[[str], Pattern]) -> Entry:
     entry = _entry(row, row.text("summary", required=True), "tell", make_pattern)
-    cause = printable(row.string("cause"))
+    cause = one_line(row.string("cause"))
     return Entry(entry.head, entry.detail, entry.condition, row.blame(), cause)
 
 
@@ -213,7 +213,7 @@ def _entries(
     top: _Table, key: str, detail: str, rate: str, make_pattern: Callable[[str], Pattern]
 ) -> tuple[Entry, ...]:
     """Workarounds or dead ends, highest rate first. One without a rate follows its neighbour."""
-    translations = dict(enumerate(top.each(f"{key}_zh", printable)))
+    translations = dict(enumerate(top.each(f"{key}_zh", one_line)))
     rated, last_rate = [], 1.0
     for index, row in enumerate(top.rows(key, "action")):
         action = row.text("action", required=True)
@@ -226,7 +226,7 @@ def _entries(
 def _os_specific(table: _Table, make_pattern: Callable[[str], Pattern]) -> tuple[Entry, ...]:
     entries = []
     for key in table.data:
-        name = printable(str(key))
+        name = one_line(str(key))
         condition = parse_condition(_PLATFORMS.get(name.lower(), f"on {name}"), make_pattern)
         for row in table.rows(key, "action"):
             entries.append(Entry(row.text("action", required=True), row.text("how"), condition))
@@ -241,5 +241,5 @@ def _unknown_fields(table: _Table) -> list[str]:
 
         close = get_close_matches(str(key)[:80], [str(name) for name in table.read], 1)
         hint = f"; did you mean {close[0]}?" if close else ""
-        remarks.append(printable(f"{table.name(key)}: unknown field, ignored{hint}"))
+        remarks.append(one_line(f"{table.name(key)}: unknown field, ignored{hint}"))
     return remarks

@@ -9,7 +9,7 @@ import keyword
 import re
 from collections.abc import Callable
 
-from pytest_gpuenv.knowledge.text import ESCAPED, FOLDED, MARKS, PYTEST_ERROR, indent
+from pytest_gpuenv.knowledge.logs import ESCAPED, FOLDED, MARKS, PYTEST_ERROR, indent
 
 HIDDEN = "\0"
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from unicodedata import east_asian_width
 
 from pytest_gpuenv.knowledge.advice import Advice
-from pytest_gpuenv.knowledge.text import printable
+from pytest_gpuenv.text import one_line
 
 _LABEL_WIDTH = 9
 _UNBROKEN = ("More", "File")
@@ -58,8 +58,8 @@ def format_rows(rows: Iterable[tuple[str, str]], width: int = 80) -> str:
     for label, text in rows:
         lead = f"{label}:" if label and label != previous else ""
         previous = label
-        for line in [printable(text)] if label in _UNBROKEN else _wrap_row(text, width - column):
-            lines.append(f"{lead:{column}}{line}".rstrip())
+        for line in [text] if label in _UNBROKEN else _wrap_row(text, width - column):
+            lines.append(one_line(f"{lead:{column}}{line}".rstrip()))
             lead = ""
     return "\n".join(lines)
 
@@ -73,7 +73,7 @@ def _qualified(text: str, condition: str) -> str:
 
 
 def _wrap_row(text: str, width: int) -> Iterator[str]:
-    first, *details = map(printable, text.split("\n"))
+    first, *details = map(one_line, text.split("\n"))
     number = _NUMBERED.match(first)
     hang = " " * (number.end() if number else 0)
     yield from _wrap(first, width, hang)

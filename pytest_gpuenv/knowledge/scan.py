@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from pytest_gpuenv.knowledge.index import Haystack, Index
 from pytest_gpuenv.knowledge.locate import Found, Locator
+from pytest_gpuenv.knowledge.logs import ESCAPED, FOLDED, batches
 from pytest_gpuenv.knowledge.patterns import Pattern
 from pytest_gpuenv.knowledge.quoted import hide_quoted
-from pytest_gpuenv.knowledge.text import ESCAPED, FOLDED, batches, printable
+from pytest_gpuenv.text import one_line
 
 OVERLAP = 150  # lines shared by two blocks, enough to see that a line is in a quoted function
 SHOWN_LENGTH = 200
@@ -41,7 +42,7 @@ def scan(chunks: Iterable[str], index: Index, vetoes: Vetoes) -> dict[str, Hit]:
             if name not in hits:
                 first = min(found for found, _ in finds)
                 number = lines_before + _file_lines(lines[: first.first + 1])
-                hits[name] = Hit(printable(_shorten(first)), number, locator.context(first))
+                hits[name] = Hit(one_line(_shorten(first)), number, locator.context(first))
             hits[name].count += len(finds)
             hits[name].specificity = max(hits[name].specificity, finds[0][1])
         if not is_last:

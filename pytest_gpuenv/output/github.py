@@ -1,10 +1,11 @@
 """GitHub Actions annotations: one for each cause, however many tests it touched."""
 
 from pytest_gpuenv.model import Report
+from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import UNMET, Group
 from pytest_gpuenv.output.summary import died, summarize
-from pytest_gpuenv.output.text import clip, count, printable, show_command, some, whole_command
 from pytest_gpuenv.output.topics import fallbacks, unmet
+from pytest_gpuenv.text import clip, count, printable, some
 
 _ITEMS_LISTED = 5
 

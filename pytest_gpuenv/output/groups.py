@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from pytest_gpuenv.model import Blame, Failure, Finding, Fix, Gated, Report
-from pytest_gpuenv.output.text import count
+from pytest_gpuenv.text import count
 
 Party = Literal["code", "machine", "resources", "unknown", "earlier test"]
 

@@ -9,7 +9,7 @@ from pytest_gpuenv.model import Report
 from pytest_gpuenv.output.files import write_bytes
 from pytest_gpuenv.output.summary import summarize
 from pytest_gpuenv.output.terminal import closing_summary
-from pytest_gpuenv.output.text import printable
+from pytest_gpuenv.text import printable
 
 
 def write_junit(path: Path, report: Report) -> None:

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from pytest_gpuenv.output.summary import Tone
-from pytest_gpuenv.output.text import printable
+from pytest_gpuenv.text import printable
 
 # textwrap knows only spaces; these are the spaces at which a line must not break.
 _WORD = re.compile(

@@ -8,11 +8,12 @@ from html import escape
 
 from pytest_gpuenv.model import Finding, Fix, Report
 from pytest_gpuenv.output.checks import tables_of
+from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import ORDINARY, Group, is_text_only
 from pytest_gpuenv.output.markup import code, prose, row
 from pytest_gpuenv.output.summary import Tone, summarize
-from pytest_gpuenv.output.text import clip, count, show_command, some, whole_command
 from pytest_gpuenv.output.topics import Topic, asides, unmet
+from pytest_gpuenv.text import clip, count, some
 
 # GitHub drops the whole of a step's summary if it is any larger.
 STEP_SUMMARY_LIMIT = 1024 * 1024

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from pytest_gpuenv.output.text import printable
+from pytest_gpuenv.text import printable
 
 _ORDINARY = re.compile(r"[^\W_]+(?:[-'][^\W_]+)*|\d+(?:[.,]\d+)+[a-z]?")
 # Ordinary to look at, but GitHub links an issue, a site or a commit.

@@ -16,7 +16,7 @@ from pytest_gpuenv.output.groups import (
     groups_of,
     is_text_only,
 )
-from pytest_gpuenv.output.text import clip, count, some
+from pytest_gpuenv.text import clip, count, some
 
 Tone = Literal["plain", "good", "warn", "bad"]
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import shutil
+
 from pytest_gpuenv.model import BROKEN, Finding, Fix, Report
 from pytest_gpuenv.output.checks import tables_of
+from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import ORDINARY, Group
 from pytest_gpuenv.output.lines import Line, line, wrap
 from pytest_gpuenv.output.summary import Tone, died, summarize
-from pytest_gpuenv.output.text import clip, count, show_command, some, whole_command
 from pytest_gpuenv.output.topics import Topic, asides, unmet
+from pytest_gpuenv.text import clip, count, some
 
-__all__ = ["Line", "check_report", "check_table", "closing_summary"]
+__all__ = ["Line", "check_report", "check_table", "closing_summary", "page_width"]
 
 _SCREEN = 24
+_WIDEST = 100
 _CAUSES_IN_FULL = 3  # More get their details only while the screen has room.
 _CAUSES_LISTED = 10
 _ITEMS_LISTED = 3
@@ -21,6 +25,11 @@ _TONES: dict[str, Tone] = {
     "blocked": "plain",
     **dict.fromkeys(BROKEN, "bad"),
 }
+
+
+def page_width(columns: int | None = None) -> int:
+    """Return the width to wrap at, in a terminal of so many columns or else in this one."""
+    return min(columns or shutil.get_terminal_size().columns, _WIDEST)
 
 
 def check_table(report: Report, width: int) -> list[Line]:

@@ -6,8 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from pytest_gpuenv.model import Report, Run
-from pytest_gpuenv.output.text import count
-from pytest_gpuenv.units import size
+from pytest_gpuenv.text import count, size
 
 
 class Topic(NamedTuple):

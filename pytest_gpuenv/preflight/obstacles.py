@@ -10,7 +10,7 @@ from pytest_gpuenv.model import BROKEN, FATAL, USABLE, CheckResult, Status
 from pytest_gpuenv.preflight.requirement import Requirement
 from pytest_gpuenv.probe.needs import root_of
 from pytest_gpuenv.probe.registry import IMPORTS
-from pytest_gpuenv.units import size
+from pytest_gpuenv.text import size
 
 Results = Mapping[str, CheckResult]
 

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from pytest_gpuenv import explain
-from pytest_gpuenv.knowledge import load_catalog, text
+from pytest_gpuenv.knowledge import load_catalog, logs
 
 MESSAGE = "CUDA error: no kernel image is available for execution on the device"
 ERROR = f"RuntimeError: {MESSAGE}"
@@ -249,13 +249,13 @@ def test_results_do_not_depend_on_where_chunks_end(chunk, monkeypatch):
     log = prefixed(STAMP, "filler\n" * 900 + section * 25).encode()
     expected = [(CAUSE, 900 + 41 + 32 + 1, 25)]
     assert found(log) == expected
-    monkeypatch.setattr(text, "CHUNK", chunk)
+    monkeypatch.setattr(logs, "CHUNK", chunk)
     assert found(log) == expected
 
 
 @pytest.mark.parametrize("filler", ["x", "step 1 "])
 def test_an_error_anywhere_in_a_giant_line(filler, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK", 4096)
+    monkeypatch.setattr(logs, "CHUNK", 4096)
     for before in [*range(900, 1010, 7), *range(4000, 4100, 7), 30_000]:
         (match,) = explain(f"one\n{(filler * 30_000)[:before]} {ERROR} {filler * 3000}\nend")
         assert (match.line_number, match.count) == (2, 1)
@@ -268,7 +268,7 @@ def test_a_file_is_never_read_whole():
         reads = 0
 
         def read(self, size):
-            assert 0 < size <= text.CHUNK
+            assert 0 < size <= logs.CHUNK
             self.reads += 1
             return {1: b"x" * size, 2: b"x" * size, 3: f" {ERROR}".encode()}.get(self.reads, b"")
 

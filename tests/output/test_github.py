@@ -5,7 +5,7 @@ import pytest
 
 from pytest_gpuenv.model import Fallback, Run
 from pytest_gpuenv.output.github import annotations
-from pytest_gpuenv.output.text import printable
+from pytest_gpuenv.text import printable
 from tests.output.reports import (
     HOSTILE,
     NO_DRIVER,

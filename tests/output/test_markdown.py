@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from pytest_gpuenv.model import Failure
 from pytest_gpuenv.output.markdown import markdown
-from pytest_gpuenv.output.text import printable
+from pytest_gpuenv.text import printable
 from tests.output.reports import HOSTILE, filled_with, healthy, typical
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

@@ -8,7 +8,7 @@ from textwrap import dedent
 
 import pytest
 
-from tests.simulator import NEIGHBOUR_PID, Simulator, build, uuid
+from tests.simulator import NEIGHBOUR_PID, uuid
 
 PRELUDE = """
 import os, subprocess, sys
@@ -28,25 +28,14 @@ def in_another_process(script):
 """
 
 
-@pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("libraries"))
-
-
-@pytest.fixture
-def machine(libraries, tmp_path, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return Simulator(libraries, tmp_path)
-
-
-def run(machine, script, **scenario):
+def run(simulator, script, **scenario):
     command = [sys.executable, "-c", PRELUDE + dedent(script)]
-    env = {**os.environ, **machine.env(**scenario)}
+    env = {**os.environ, **simulator.env(**scenario)}
     return subprocess.run(command, env=env, capture_output=True, timeout=60)
 
 
-def output(machine, script, **scenario):
-    result = run(machine, script, **scenario)
+def output(simulator, script, **scenario):
+    result = run(simulator, script, **scenario)
     assert result.returncode == 0, result.stderr.decode()
     return result.stdout.decode().strip()
 
@@ -63,7 +52,7 @@ def output(machine, script, **scenario):
         ("-1,0", "100"),
     ],
 )
-def test_visible_devices(machine, monkeypatch, visible, expected):
+def test_visible_devices(simulator, monkeypatch, visible, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     script = """
         if code(init):
@@ -73,29 +62,29 @@ def test_visible_devices(machine, monkeypatch, visible, expected):
             call("cuDeviceGetUuid_v2", found := create_string_buffer(16), device)
             print(found.raw[:1].hex(), end=" ")
     """
-    assert output(machine, script, devices=3) == expected
+    assert output(simulator, script, devices=3) == expected
 
 
-def test_a_forked_child_cannot_use_cuda(machine):
+def test_a_forked_child_cannot_use_cuda(simulator):
     script = """
         init()
         if not os.fork():
             os._exit(code(work))
         print(os.waitstatus_to_exitcode(os.wait()[1]), code(work))
     """
-    assert output(machine, script) == "3 0"
+    assert output(simulator, script) == "3 0"
 
 
 @pytest.mark.parametrize(("kind", "error"), [("assert", 710), ("illegal", 700)])
-def test_a_trap_shows_at_the_next_wait_and_sticks(machine, kind, error):
+def test_a_trap_shows_at_the_next_wait_and_sticks(simulator, kind, error):
     script = f"""
         poison({kind!r}, sync=False)
         print(code(alloc, 1), code(synchronize), code(alloc, 1), in_another_process("work()"))
     """
-    assert output(machine, script) == f"0 {error} {error}"
+    assert output(simulator, script) == f"0 {error} {error}"
 
 
-def test_memory_is_shared_by_live_processes(machine):
+def test_memory_is_shared_by_live_processes(simulator):
     script = """
         pointer = alloc(600)
         print(in_another_process("alloc(400)").splitlines()[-1])
@@ -103,16 +92,16 @@ def test_memory_is_shared_by_live_processes(machine):
         free(pointer)
         print(free_mib())
     """
-    lines = output(machine, script, memory_mib=1000, neighbour_mib=100).splitlines()
+    lines = output(simulator, script, memory_mib=1000, neighbour_mib=100).splitlines()
     assert lines == ["RuntimeError: CUDA error: out of memory", " 300", "900"]
-    assert machine.overlapped()
+    assert simulator.overlapped()
 
 
-def test_exclusive_mode_admits_one_process_at_a_time(machine):
+def test_exclusive_mode_admits_one_process_at_a_time(simulator):
     script = 'in_another_process("work()"); work(); print(in_another_process("work()"))'
-    assert output(machine, script, exclusive=True).endswith("busy or unavailable")
-    assert len({pid for pid, name in machine.calls() if name == "cuLaunchKernel"}) == 2
-    assert not machine.overlapped()
+    assert output(simulator, script, exclusive=True).endswith("busy or unavailable")
+    assert len({pid for pid, name in simulator.calls() if name == "cuLaunchKernel"}) == 2
+    assert not simulator.overlapped()
 
 
 @pytest.mark.parametrize(
@@ -126,31 +115,31 @@ def test_exclusive_mode_admits_one_process_at_a_time(machine):
         (True, True, "cuStreamQuery(None)", "906 901"),
     ],
 )
-def test_capture_rules(machine, blocking, relaxed, act, expected):
+def test_capture_rules(simulator, blocking, relaxed, act, expected):
     script = f"""
         begin_capture({blocking})
         work()
         call("cuThreadExchangeStreamCaptureMode", byref(c_int({2 if relaxed else 0})))
         print(driver().{act}, code(end_capture))
     """
-    assert output(machine, script) == expected
+    assert output(simulator, script) == expected
 
 
 @pytest.mark.parametrize(
     ("key", "death"), [("segfault", signal.SIGSEGV), ("abort", signal.SIGABRT)]
 )
-def test_crashes(machine, key, death):
-    assert run(machine, "work()", **{key: "cuLaunchKernel"}).returncode == -death
-    assert machine.calls()[-1][1] == "cuLaunchKernel"
+def test_crashes(simulator, key, death):
+    assert run(simulator, "work()", **{key: "cuLaunchKernel"}).returncode == -death
+    assert simulator.calls()[-1][1] == "cuLaunchKernel"
 
 
-def test_garbage_reaches_both_streams(machine):
-    result = run(machine, "work()", garbage="cuInit")
+def test_garbage_reaches_both_streams(simulator):
+    result = run(simulator, "work()", garbage="cuInit")
     assert result.returncode == 0
     assert result.stdout[:1] == result.stderr[:1] == b"\xff"
 
 
-def test_a_hang_lasts_until_the_scenario_changes(machine):
+def test_a_hang_lasts_until_the_scenario_changes(simulator):
     script = """
         import threading
         (thread := threading.Thread(target=init)).start()
@@ -160,16 +149,16 @@ def test_a_hang_lasts_until_the_scenario_changes(machine):
         thread.join()
         print(code(init))
     """
-    assert output(machine, script, hang="cuInit").split() == ["True", "999"]
+    assert output(simulator, script, hang="cuInit").split() == ["True", "999"]
 
 
-def test_a_fault_can_be_limited_to_one_device(machine):
+def test_a_fault_can_be_limited_to_one_device(simulator):
     script = "print(code(work)); context(1); print(code(work))"
     scenario = {"devices": 2, "fail": "cuLaunchKernel:719", "only_device": 1}
-    assert output(machine, script, **scenario).split() == ["0", "719"]
+    assert output(simulator, script, **scenario).split() == ["0", "719"]
 
 
-def test_real_pynvml_sees_the_machine(machine, monkeypatch):
+def test_real_pynvml_sees_the_machine(simulator, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     script = """
         from pynvml import *
@@ -181,10 +170,10 @@ def test_real_pynvml_sees_the_machine(machine, monkeypatch):
         ours, theirs = nvmlDeviceGetComputeRunningProcesses(first)
         print(ours.pid == os.getpid(), theirs.pid, theirs.usedGpuMemory >> 20)
     """
-    found = output(machine, script, devices=2, nvml_order=[1, 0], neighbour_mib=[0, 5])
+    found = output(simulator, script, devices=2, nvml_order=[1, 0], neighbour_mib=[0, 5])
     assert found.split() == ["2", uuid(1), "35", "True", str(NEIGHBOUR_PID), "5"]
 
 
-def test_a_misspelt_key_is_an_error(machine):
+def test_a_misspelt_key_is_an_error(simulator):
     with pytest.raises(TypeError, match="hangs"):
-        machine.set(hangs="cuInit")
+        simulator.set(hangs="cuInit")

@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests import standins
-from tests.simulator import Simulator, build
 
 CHECK = """
 import pkgutil
@@ -18,17 +17,10 @@ for name in {!r}.split():
 """
 
 
-@pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("libraries"))
-
-
 @pytest.fixture
-def run(libraries, tmp_path, monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-
+def run(simulator, tmp_path):
     def run(script, **frameworks):
-        env = {**os.environ, **Simulator(libraries, tmp_path).env()}
+        env = {**os.environ, **simulator.env()}
         folder = standins.install(tmp_path / "site", **frameworks)
         command = [sys.executable, "-c", script]
         return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)

@@ -6,20 +6,13 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install.packages import Package
 from pytest_gpuenv.model import Fix
-
-
-def listing(items: Iterable[object], limit: int = 3) -> str:
-    """Join words as a sentence would: "a, b and 4 more"."""
-    words = list(dict.fromkeys(map(str, items)))
-    if len(words) > limit + 1:
-        words[limit:] = [f"{len(words) - limit} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+from pytest_gpuenv.text import listing
 
 
 def install(requirements: Sequence[object], like: Package | None, case: Case) -> Fix:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.install import commands, packages
-from pytest_gpuenv.diagnosis.install.commands import listing
 from pytest_gpuenv.diagnosis.install.packages import Package
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
+from pytest_gpuenv.text import listing
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.install import commands, elf, loader, packages, tree
-from pytest_gpuenv.diagnosis.install.commands import listing
 from pytest_gpuenv.diagnosis.install.culprits import culprit
 from pytest_gpuenv.diagnosis.install.files import file_faults
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
@@ -17,6 +16,7 @@ from pytest_gpuenv.diagnosis.install.tree import Link
 from pytest_gpuenv.model import Fix
 from pytest_gpuenv.probe.checks import cudnn_library
 from pytest_gpuenv.probe.checks.cudnn_install import MAIN_LIBRARY, required_parts
+from pytest_gpuenv.text import listing
 
 _CUDNN = frozenset({"cudnn"})
 _PART_LACKS = re.compile(r"load library libcudnn\S+ Error: (lib(?!cudnn)[\w.]+): cannot open")

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install import commands, elf, loader, packages
-from pytest_gpuenv.diagnosis.install.commands import listing
 from pytest_gpuenv.diagnosis.install.culprits import culprit
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
 from pytest_gpuenv.diagnosis.install.tree import Link
 from pytest_gpuenv.model import Fix
 from pytest_gpuenv.probe.checks.loaded import CUDA_LIBRARY
+from pytest_gpuenv.text import listing
 
 _ROOT_VARIABLES = ("CUDNN_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 _MAX_FOLDERS_SEARCHED = 20_000

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install import loader, packages, tree
-from pytest_gpuenv.diagnosis.install.commands import listing
 from pytest_gpuenv.diagnosis.install.conflicts import overlaps
 from pytest_gpuenv.diagnosis.install.cudnn import loaded_main
 from pytest_gpuenv.diagnosis.install.engines import foreign_engine
 from pytest_gpuenv.diagnosis.install.subject import Subject, subjects
+from pytest_gpuenv.text import listing
 
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 _USUAL_TOOLKIT = "/usr/local/cuda"

@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.model import Finding
-from pytest_gpuenv.units import size
+from pytest_gpuenv.text import size
 
 _HOLDERS_SHOWN = 3
 

@@ -14,7 +14,7 @@ from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks
 from pytest_gpuenv.model import USABLE, CheckResult
 from pytest_gpuenv.preflight.obstacles import obstacle_of
-from pytest_gpuenv.units import size
+from pytest_gpuenv.text import size
 
 _FREE_SAMPLES = 5
 # After the free ones, samples may take a tenth of the run's time.

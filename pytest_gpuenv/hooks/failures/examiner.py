@@ -10,6 +10,7 @@ import pytest
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, attach
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Gated
+from pytest_gpuenv.text import printable
 
 if TYPE_CHECKING:
     from pytest_gpuenv.hooks.failures.inquiry import Inquiry
@@ -62,8 +63,6 @@ class Examiner:
             error = call.excinfo.value if call.excinfo else ""
             inquiry = Inquiry(state, error, item, report.capstderr)
             if obstacle := self._tolerated(item, inquiry):
-                from pytest_gpuenv.output.text import printable
-
                 reason = printable(str(obstacle))
                 report.outcome, report.wasxfail = "skipped", reason
                 gated = Gated(item.nodeid, "xfail", obstacle.cause, reason, state.host)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.standing import AnyReport
+from pytest_gpuenv.text import printable
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Advice
@@ -24,15 +25,13 @@ def compose(
 ) -> str:
     """``fixes`` are a finding's own: text, command, and whether it was verified."""
     from pytest_gpuenv.knowledge import advice_rows, format_rows
-    from pytest_gpuenv.output.text import printable
 
     rows = [("Here", printable(line)) for line in here]
     for text, command, verified in fixes:
         mark = " (verified: the check then passed)" if verified else ""
         rows.append(("Fix", f"{printable(text)}{mark}\n{printable(command)}"))
     rows += advice_rows(advice, limit=_ROWS_OF_A_KIND) if advice else []
-    lines = [title, *format_rows(rows, _WIDTH).splitlines()]
-    return "\n".join(map(printable, lines))
+    return f"{printable(title)}\n{format_rows(rows, _WIDTH)}".rstrip()
 
 
 def add_note(report: AnyReport, heading: str, note: str) -> None:

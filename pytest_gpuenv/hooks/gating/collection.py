@@ -12,8 +12,8 @@ from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.standing import attach
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import FATAL, Gated
-from pytest_gpuenv.output.text import printable
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
+from pytest_gpuenv.text import printable
 
 
 class CollectionGuard:

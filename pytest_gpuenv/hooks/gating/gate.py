@@ -15,9 +15,9 @@ from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import STANDING, Standing
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import FATAL, Gated
-from pytest_gpuenv.output.text import printable
 from pytest_gpuenv.preflight.obstacles import Obstacle, find_obstacles
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError
+from pytest_gpuenv.text import printable
 
 if TYPE_CHECKING:
     from pytest_gpuenv.preflight.assessment import Assessment

@@ -12,6 +12,7 @@ from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import AnyReport, attach, attached, died_in
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Fallback, Gated
+from pytest_gpuenv.text import printable
 
 # In the words of pytest-xdist and of pytest-forked.
 _CRASH = re.compile(r"(?m)^worker \S+ crashed while running|running the test CRASHED.*")
@@ -118,7 +119,6 @@ class Recorder:
         """Later failures of one cause get one line, unless the blame for them differs."""
         if failure.cause is None:
             return note
-        from pytest_gpuenv.output.text import printable
 
         key = (failure.cause, failure.blame, failure.fix, failure.host)
         if key not in self._first_with:

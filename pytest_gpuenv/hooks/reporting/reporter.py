@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from pytest_gpuenv.output.terminal import Line
 
 _COLOURS = {"plain": {}, "good": {"green": True}, "warn": {"yellow": True}, "bad": {"red": True}}
-_WIDEST = 100
 
 
 def prepare_files(settings: Settings) -> None:
@@ -104,24 +102,25 @@ class Reporter:
             self._section("gpuenv checks", lambda width: check_table(report, width))
 
     def _section(self, title: str, render: Callable[[int], Iterable[Line]]) -> None:
+        from pytest_gpuenv.output.terminal import page_width
+
         config = self._state.config
         terminal = config.pluginmanager.get_plugin("terminalreporter")
         if terminal is None:
             return
-        if lines := list(render(min(config.get_terminal_writer().fullwidth, _WIDEST))):
+        if lines := list(render(page_width(config.get_terminal_writer().fullwidth))):
             terminal.write_sep("=", title)
             for line in lines:
                 terminal.write_line(line.text, **_COLOURS[line.tone])
 
     def deliver_without_session(self, run: Run) -> None:
         """Do at once all that the hooks above would, when pytest will call none of them."""
-        from pytest_gpuenv.output.terminal import closing_summary
+        from pytest_gpuenv.output.terminal import closing_summary, page_width
 
         self.write_files(run)
         report = self.report(run)
         if self._state.settings.preflight:
-            width = min(shutil.get_terminal_size().columns, _WIDEST)
-            for line in closing_summary(report, width):
+            for line in closing_summary(report, page_width()):
                 print(line.text)
             self._annotate(report)
             self._write_junit_stub(report)

@@ -20,6 +20,7 @@ from pytest_gpuenv.probe.cuda.driver import (
     DriverError,
     cause_of,
 )
+from pytest_gpuenv.text import count
 
 
 def check(probe: Probe) -> str:
@@ -54,7 +55,7 @@ def check(probe: Probe) -> str:
     probe.facts(devices=devices)
     if not devices:
         raise no_device_failure(host.ROOT, os.environ)
-    return f"CUDA {cuda}, {len(devices)} device{'' if len(devices) == 1 else 's'}"
+    return f"CUDA {cuda}, {count(len(devices), 'device')}"
 
 
 def _initialise(probe: Probe, driver: Driver) -> int:
@@ -70,11 +71,11 @@ def _initialise(probe: Probe, driver: Driver) -> int:
     return driver.integer("cuDeviceGetCount")
 
 
-def _answering(driver: Driver, count: int) -> list[dict[str, Any]]:
+def _answering(driver: Driver, visible: int) -> list[dict[str, Any]]:
     """Describe devices until one does not answer, which need not cost tests the first."""
-    devices = [describe(driver, 0)] if count else []
+    devices = [describe(driver, 0)] if visible else []
     with suppress(DriverError):
-        for index in range(1, count):
+        for index in range(1, visible):
             devices.append(describe(driver, index))
     return devices
 

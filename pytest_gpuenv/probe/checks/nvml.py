@@ -8,6 +8,7 @@ import pynvml
 
 from pytest_gpuenv.probe.api import CheckAbsent, CheckFailed, Probe
 from pytest_gpuenv.probe.cuda import nvml
+from pytest_gpuenv.text import count
 
 _ABSENT = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "the NVML library does not load",
@@ -41,5 +42,5 @@ def _survey(probe: Probe) -> str:
     probe.step("listing GPUs")
     gpus = [nvml.describe(handle) for handle in nvml.handles()]
     probe.facts(gpus=gpus)
-    count = sum(not gpu.get("uuid", "").startswith("MIG-") for gpu in gpus)
-    return f"driver {version}, {count} GPU{'' if count == 1 else 's'}"
+    whole = sum(not gpu.get("uuid", "").startswith("MIG-") for gpu in gpus)
+    return f"driver {version}, {count(whole, 'GPU')}"

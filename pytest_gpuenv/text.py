@@ -1,11 +1,12 @@
-"""Small pieces of text that every output uses."""
+"""Small pieces of wording, and the way to show users' text safely."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _SUSPECT = re.compile("[^ -~]")
+_ODD_SPACE = re.compile(r"[^\S ]+ *")
 # Python calls these marks printable, but they have no width and can hide a command's prefix.
 _INVISIBLE_MARK = re.compile("[\u034f\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 # GitHub obeys "::" at the start of a line and "##[" anywhere in it; Azure and TeamCity
@@ -20,6 +21,11 @@ def printable(text: str) -> str:
     """
     visible = _SUSPECT.sub(_show_character, text)
     return _COMMAND.sub(lambda match: f"{match[0][:-1]}\\x{ord(match[0][-1]):02x}", visible)
+
+
+def one_line(text: str) -> str:
+    """Return printable prose, in which a line break or a tab is only a space."""
+    return printable(_ODD_SPACE.sub(" ", text))
 
 
 def _show_character(match: re.Match[str]) -> str:
@@ -42,11 +48,6 @@ def clip(text: str, limit: int) -> str:
     return f"{shown[:end]} ..."
 
 
-def whole_command(command: str) -> str:
-    """Return a printable command, or nothing if it is too long: half of one could do harm."""
-    return printable(command) if len(command) <= 2000 else ""
-
-
 def count(number: int, noun: str) -> str:
     """Return ``1 test`` or ``1,200 tests``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -58,8 +59,17 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
-def show_command(cause: str) -> str:
-    """Return the command that explains a cause. Only the built-in ones are sure to have one."""
-    from pytest_gpuenv.knowledge.files import builtin_ids
+def listing(items: Iterable[object], limit: int = 3) -> str:
+    """Join words as a sentence would: "a, b and 4 more"."""
+    words = list(dict.fromkeys(map(str, items)))
+    if len(words) > limit + 1:
+        words[limit:] = [f"{len(words) - limit} more"]
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
-    return f"gpuenv show {cause}" if cause in builtin_ids() else ""
+
+def size(bytes: int) -> str:
+    """Return an amount of memory as ``212 MiB`` or ``11.0 GiB``."""
+    for power, unit in enumerate(("B", "KiB", "MiB")):
+        if abs(amount := round(bytes / 1024**power)) < 1024:
+            return f"{amount} {unit}"
+    return f"{bytes / 1024**3:.1f} GiB"

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_gpuenv.output.text import printable
-from pytest_gpuenv.units import size
+from pytest_gpuenv.text import one_line, printable, size
 
 
 @pytest.mark.parametrize(
@@ -18,6 +17,10 @@ from pytest_gpuenv.units import size
 )
 def test_printable(text, shown):
     assert printable(text) == shown
+
+
+def test_prose_loses_its_line_breaks_and_odd_spaces():
+    assert one_line("a\r\n  b\tc\xa0d\x1b") == r"a b c d\x1b"
 
 
 @settings(derandomize=True, database=None, deadline=None)

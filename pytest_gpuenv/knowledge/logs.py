@@ -51,20 +51,11 @@ _REPLACED = {
     "\u241b": "\x1b",
     "\ufffd[": "\x1b[",
 }
-_UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def encoding_of(head: bytes) -> str:
     """PowerShell redirects to UTF-16, and marks it."""
     return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-
-
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal: control characters are spelled out."""
-    if text.isprintable():
-        return text
-    spaced = re.sub(r"[\t\n\r\u2028\u2029]+ *", " ", text)
-    return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], spaced)
 
 
 def indent(line: str) -> int:
