@@ -17,6 +17,8 @@ BROKEN = frozenset({"failed", "crashed", "timeout"})
 # Whatever repeats such a check's work in pytest's process may take the run with it.
 FATAL = frozenset({"crashed", "timeout"})
 USABLE = frozenset({"passed", "inconclusive"})
+# The causes for a GPU that works, but that someone has filled or locked.
+CONTENTION = frozenset({"device-busy", "out-of-memory"})
 
 _ValueT = TypeVar("_ValueT", bound="Value")
 

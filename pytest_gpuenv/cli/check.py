@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_gpuenv.preflight.requirement import Requirement
     from pytest_gpuenv.probe.api import Check
 
 
@@ -45,7 +47,6 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     from pytest_gpuenv.model import EXIT_UNAVAILABLE
     from pytest_gpuenv.output.files import json_text
     from pytest_gpuenv.output.terminal import check_report, page_width
-    from pytest_gpuenv.preflight import requirement
     from pytest_gpuenv.preflight.obstacles import find_obstacles
     from pytest_gpuenv.preflight.prober import Prober
     from pytest_gpuenv.preflight.progress import Announcer
@@ -60,19 +61,8 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     announcer = Announcer(lambda line: print(line, file=sys.stderr), arguments.timeout, after=1)
     prober = Prober(_checks(arguments.plugin, parser), arguments.timeout, progress=announcer)
     ids = device_free(prober) if arguments.no_device else list(prober.checks)
-    required = None
-    if arguments.require is not None:
-        try:
-            required = requirement.from_text(arguments.require, prober.checks)
-        except requirement.RequirementError as error:
-            parser.error(f"--require: {error}")
-        if arguments.no_device:
-            # Without a device, "torch" can only mean torch's install.
-            installs = [f"{c}-install" if f"{c}-install" in ids else c for c in required.checks]
-            required = replace(required, checks=tuple(installs))
-            if not required.check_ids() <= set(ids):
-                parser.error(f"--require: with --no-device, choose from {', '.join(ids)}")
-        prober = replace(prober, devices=required.devices)
+    required = _requirement(arguments, prober.checks, ids, parser)
+    prober = replace(prober, devices=required.devices if required else 1)
     try:
         report = survey(prober, ids, required, imports)
     except ProbeError as error:
@@ -86,6 +76,29 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     else:
         usable = report.verdict == "ok"
     return 0 if usable else EXIT_UNAVAILABLE
+
+
+def _requirement(
+    arguments: argparse.Namespace,
+    checks: Collection[str],
+    to_run: Sequence[str],
+    parser: argparse.ArgumentParser,
+) -> Requirement | None:
+    from pytest_gpuenv.preflight.requirement import RequirementError, from_text
+
+    if arguments.require is None:
+        return None
+    try:
+        required = from_text(arguments.require, checks)
+    except RequirementError as error:
+        parser.error(f"--require: {error}")
+    if arguments.no_device:
+        # Without a device, "torch" can only mean torch's install.
+        installs = [f"{c}-install" if f"{c}-install" in to_run else c for c in required.checks]
+        required = replace(required, checks=tuple(installs))
+        if not required.check_ids() <= set(to_run):
+            parser.error(f"--require: with --no-device, choose from {', '.join(to_run)}")
+    return required
 
 
 def _checks(plugins: list[str], parser: argparse.ArgumentParser) -> dict[str, Check]:

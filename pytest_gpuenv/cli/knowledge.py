@@ -174,10 +174,6 @@ def _lint(args: argparse.Namespace) -> int:
     for kind, messages in (("error", review.errors), ("warning", review.warnings)):
         for message in messages:
             print(f"{kind}: {message}")
-    totals = {
-        "record": review.records,
-        "error": len(review.errors),
-        "warning": len(review.warnings),
-    }
-    print(", ".join(count(number, noun) for noun, number in totals.items()))
+    errors, warnings = count(len(review.errors), "error"), count(len(review.warnings), "warning")
+    print(count(review.records, "record"), errors, warnings, sep=", ")
     return int(bool(review.errors or (args.strict and review.warnings)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.facts import facts_of
-from pytest_gpuenv.model import USABLE, CheckResult, Finding, Fix, Verdict
+from pytest_gpuenv.model import CONTENTION, USABLE, CheckResult, Finding, Fix, Verdict
 from pytest_gpuenv.probe.registry import BUILT_IN
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _GPU_ERROR = re.compile(r"(?i)\b(cu|nvrtc|hip|miopen)\w*[ _]?(error|status)")
 # Several unrelated faults can share one of these.
 _UNSPECIFIC = {"not-installed", "check-crashed", "check-timeout", "check-failed", "import-failed"}
-_RESOURCES = {"out-of-memory", "device-busy"}
 _RECORD_FIXES = 3
 
 
@@ -122,7 +121,7 @@ def _plain_finding(result: CheckResult) -> Finding:
 
 
 def _completed(finding: Finding, case: Case, catalog: Callable[[], Catalog]) -> Finding:
-    if finding.cause in _RESOURCES:
+    if finding.cause in CONTENTION:
         finding = replace(finding, blame="resources")
     if not finding.fixes and (advice := catalog().advise(finding.cause, facts_of(case))):
         decided = [step for step in advice.workarounds if not step.condition] or advice.workarounds

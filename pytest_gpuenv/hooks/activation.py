@@ -111,17 +111,17 @@ def _gating(state: RunState, is_controller: bool) -> list[object]:
             from pytest_gpuenv.hooks.failures.timeouts import TimeoutWatch
 
             plugins.append(TimeoutWatch(state))
-    if settings.on_poison:
-        from pytest_gpuenv.hooks.watches.poison import PoisonWatch
+    return plugins + (_poisoning(state) if settings.on_poison else [])
 
-        state.examiner.watch = PoisonWatch(state)
-        plugins.append(state.examiner.watch)
-    if settings.on_poison == "restart":
-        from pytest_gpuenv.hooks.watches.poison import EarlyTeardown
 
-        plugins.append(EarlyTeardown(state))
-    if settings.on_poison == "restart" and not state.is_restart:
-        from pytest_gpuenv.hooks.restart.relay import Relay
+def _poisoning(state: RunState) -> list[object]:
+    from pytest_gpuenv.hooks.watches.poison import PoisonWatch
 
-        plugins.append(Relay(state))
-    return plugins
+    state.examiner.watch = PoisonWatch(state)
+    if state.settings.on_poison != "restart":
+        return [state.examiner.watch]
+    from pytest_gpuenv.hooks.restart.relay import Relay
+    from pytest_gpuenv.hooks.restart.teardown import EarlyTeardown
+
+    relay = [] if state.is_restart else [Relay(state)]
+    return [state.examiner.watch, EarlyTeardown(state), *relay]

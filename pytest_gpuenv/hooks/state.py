@@ -20,8 +20,9 @@ from pytest_gpuenv.hooks.ledger import Ledger, News
 from pytest_gpuenv.hooks.settings import Settings
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.failures.evidence import Witness
     from pytest_gpuenv.hooks.failures.examiner import Examiner
+    from pytest_gpuenv.hooks.failures.memory import MemoryWitness
+    from pytest_gpuenv.hooks.failures.recheck import Recheck
     from pytest_gpuenv.hooks.reporting.recorder import Recorder
     from pytest_gpuenv.hooks.reporting.reporter import Reporter
     from pytest_gpuenv.hooks.watches.forks import ForkWatch
@@ -100,7 +101,7 @@ class RunState:
         preflight = Preflight(
             prober,
             lambda: self.catalog,
-            lambda cause: self.witness.held_by_run(cause),
+            lambda cause: self.memory.held_by_run(cause),
             settings.imports,
             settings.init_first,
         )
@@ -116,10 +117,16 @@ class RunState:
         return context
 
     @cached_property
-    def witness(self) -> Witness:
-        from pytest_gpuenv.hooks.failures.evidence import Witness
+    def memory(self) -> MemoryWitness:
+        from pytest_gpuenv.hooks.failures.memory import MemoryWitness
 
-        return Witness(self)
+        return MemoryWitness(self)
+
+    @cached_property
+    def recheck(self) -> Recheck:
+        from pytest_gpuenv.hooks.failures.recheck import Recheck
+
+        return Recheck(self)
 
     def facts(self) -> Mapping[str, object]:
         """Return what is known of this machine so far."""

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 import os
-import platform
-import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pytest_gpuenv.model import CheckResult
+from pytest_gpuenv.model import CONTENTION, CheckResult
 from pytest_gpuenv.preflight.doubts import doubt_about
 from pytest_gpuenv.preflight.prober import Prober
-from pytest_gpuenv.probe.builds import installed_builds
+from pytest_gpuenv.preflight.surroundings import Surroundings
 from pytest_gpuenv.probe.client import Client
-from pytest_gpuenv.probe.environment import LOADER_VARIABLES, changed, digest, probe_variables
+from pytest_gpuenv.probe.environment import digest
 from pytest_gpuenv.probe.registry import IMPORTS, with_needs
 
 if TYPE_CHECKING:
@@ -28,7 +26,6 @@ if TYPE_CHECKING:
 _SPECULATION = ("driver", "nvml", "torch", "cudnn", "cupy")
 _GLANCE_SECONDS = 2.0
 _RECHECK_SECONDS = 30.0
-_CONTENTION = ("device-busy", "out-of-memory")
 
 
 class Preflight:
@@ -43,7 +40,7 @@ class Preflight:
         init_first: bool = False,
     ) -> None:
         self.prober = prober
-        self.builds = installed_builds()
+        self.surroundings = Surroundings(prober.environ, prober.sys_path)
         self.assessment: Assessment | None = None
         self.shared: SharedRun | None = None
         self.measured: dict[str, CheckResult] = {}
@@ -51,10 +48,7 @@ class Preflight:
         self._held_by_run = held_by_run
         self._imports = imports
         self._init_first = init_first
-        self._initial = dict(prober.environ)
-        # The loader read its variables when pytest started, and will not look again.
-        self._already_read = {name: self._initial.get(name) for name in LOADER_VARIABLES}
-        self._fingerprint = self._take_fingerprint()
+        self._fingerprint = self.surroundings.fingerprint()
         self._trials: dict[str, CheckResult] = {}
         self._asked: set[str] = set()
         self._head_start: Client | None = None
@@ -70,11 +64,6 @@ class Preflight:
 
         self.shared = SharedRun(run_id)
         self.prober = replace(self.prober, device_lock=self.shared.device_lock)
-
-    def cuda_has_started(self) -> None:
-        """The driver in this process has chosen its devices, whatever is changed from now on."""
-        for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
-            self._already_read.setdefault(name, os.environ.get(name))
 
     def close(self) -> None:
         self._end_head_start()
@@ -182,7 +171,8 @@ class Preflight:
         # What the head start happened to finish is left out, so that reports repeat exactly.
         shown = [*with_needs(self._asked, self.prober.checks), IMPORTS]
         results = {key: self.measured[key] for key in shown if key in self.measured}
-        assessment = assess(results, self.builds, self.prober, self._catalog, self._trials)
+        builds = self.surroundings.builds
+        assessment = assess(results, builds, self.prober, self._catalog, self._trials)
         judged = self.assessment.results if self.assessment else {}
         doubts = {
             key: f"{doubt} ({result.reason})"
@@ -198,33 +188,22 @@ class Preflight:
 
     def _in_the_way(self, cause: str) -> bool:
         # Once tests are running, nothing can show that they are not the ones using the GPU.
-        return (self._pinned and cause in _CONTENTION) or self._held_by_run(cause)
+        return (self._pinned and cause in CONTENTION) or self._held_by_run(cause)
 
     def _follow_environment(self) -> None:
         """Start over if a conftest has changed what a probe would see."""
         if self._pinned:
             return
-        sys_path = tuple(map(str, sys.path))
-        if sys_path != self.prober.sys_path:
-            self.builds = installed_builds()
-        environ = changed(os.environ, self._already_read)
-        self.prober = replace(self.prober, environ=environ, sys_path=sys_path)
-        if (fingerprint := self._take_fingerprint()) != self._fingerprint:
+        now = self.surroundings
+        now.refresh()
+        self.prober = replace(self.prober, environ=now.environ, sys_path=now.sys_path)
+        if (fingerprint := now.fingerprint()) != self._fingerprint:
             had_head_start = self._head_start is not None
             self._end_head_start()
             self._fingerprint, self.assessment = fingerprint, None
             self.measured, self._trials = {}, {}
             if had_head_start:
                 self.start()
-
-    def _take_fingerprint(self) -> str:
-        # Conftests give each worker its own port or database, so of their changes only the
-        # GPU's count. A host's own variables all do.
-        own = {k: v for k, v in self._initial.items() if not k.startswith(("PYTEST_", "COV"))}
-        own.pop("PYTHONPATH", None)  # xdist extends it; the builds show whether that matters.
-        builds = {name: asdict(build) for name, build in self.builds.items()}
-        steering = probe_variables(self.prober.environ)
-        return digest([platform.node(), sys.executable, own, steering, builds])
 
     def _turn(self) -> AbstractContextManager[None]:
         if self.shared is None:

@@ -77,13 +77,8 @@ class Agenda:
         # An earlier run did without it, so importing a framework for it is probably a waste.
         unlikely = check.framework and any(result.cached for result in self.results.values())
         # A context made while conftests load could lock them out.
-        harmful = check.uses_device and self.has_exclusive_gpu()
+        harmful = check.uses_device and needs.has_exclusive_gpu(self.results)
         return self._plan.speculative and bool(unlikely or harmful)
-
-    def has_exclusive_gpu(self) -> bool:
-        driver = self.results.get("driver")
-        devices = driver.facts.get("devices", []) if driver else []
-        return any(device.get("exclusive") for device in devices)
 
     def stopped(self) -> bool:
         # Hosts learn of pytest's death from the server's order.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+FRAMEWORKS = ("torch", "cupy")
+
 
 @dataclass(frozen=True)
 class Build:
@@ -22,7 +24,7 @@ class Build:
 
 
 def installed_builds() -> dict[str, Build]:
-    return {name: build for name in ("torch", "cupy") if (build := find_build(name))}
+    return {name: build for name in FRAMEWORKS if (build := find_build(name))}
 
 
 def find_build(framework: str) -> Build | None:

@@ -42,6 +42,12 @@ def root_of(result: CheckResult, results: Mapping[str, CheckResult]) -> CheckRes
     return results.get(result.blocked_by or "", result)
 
 
+def has_exclusive_gpu(results: Mapping[str, CheckResult]) -> bool:
+    """Tell whether a visible GPU takes only one process's context at a time."""
+    devices = results["driver"].facts.get("devices", ()) if "driver" in results else ()
+    return any(device["exclusive"] for device in devices)
+
+
 def missing(check: Check, build: Build | None) -> CheckResult | None:
     """Return the check's result if its framework is not installed or has no GPU code."""
     if check.framework is None or check.id in _FRAMEWORK_OPTIONAL:

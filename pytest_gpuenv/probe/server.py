@@ -20,6 +20,7 @@ from pytest_gpuenv.probe import child, processes
 from pytest_gpuenv.probe.agenda import Agenda
 from pytest_gpuenv.probe.api import Check
 from pytest_gpuenv.probe.attempt import Attempt
+from pytest_gpuenv.probe.needs import has_exclusive_gpu
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Workspace, python_command
 from pytest_gpuenv.probe.registry import BUILT_IN
 
@@ -57,7 +58,8 @@ class Server:
     def _early_groups(self, groups: list[Group]) -> list[Group]:
         """Return the groups whose imports, which take seconds, may overlap all other work."""
         agenda = self._agenda
-        if agenda.has_exclusive_gpu():  # An import that made a context would lock out the rest.
+        # An import that made a context would lock out the rest.
+        if has_exclusive_gpu(agenda.results):
             return []
         for check in self._plan.checks:
             if check.id == "device":  # If it is blocked, the frameworks may not be needed.

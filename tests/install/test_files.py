@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pytest_gpuenv.diagnosis.install import describe_missing, elf, loader
+from pytest_gpuenv.diagnosis.install import describe_missing, elf, loader, variables
 from tests.install.miniature import compile_library
 
 SPARC = b"\x02\x00"
@@ -81,9 +81,9 @@ def test_dropping_covers_every_entry_that_leads_to_the_file(mini, tmp_path):
     (tmp_path / "alias").symlink_to(path.parent)
     search = f"{path.parent}:/keep:{tmp_path}/alias"
     case = mini.case(LD_PRELOAD=f"libm.so.6 {path}", LD_LIBRARY_PATH=search)
-    fix = loader.drop_entry_fix(path, case)
+    fix = variables.drop_entry_fix(path, case)
     assert fix.environment == {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/keep"}
-    assert loader.drop_entry_fix(mini.library("libcudnn.so.9"), case) is None
+    assert variables.drop_entry_fix(mini.library("libcudnn.so.9"), case) is None
 
 
 def test_provenance_reads_a_version_from_the_files_name(mini, tmp_path):

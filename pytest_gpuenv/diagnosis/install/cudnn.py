@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_gpuenv.diagnosis.install import commands, elf, loader, packages, tree
+from pytest_gpuenv.diagnosis.install import commands, elf, loader, packages, tree, variables
 from pytest_gpuenv.diagnosis.install.culprits import culprit
 from pytest_gpuenv.diagnosis.install.files import file_faults
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
@@ -154,7 +154,7 @@ def _mixed_parts(main: Path, parts: Sequence[Link], subject: Subject) -> Fault |
     if not strays:
         return None
     evidence = tuple(loader.provenance(path, subject.case, (main,)) for path in (main, strays[0]))
-    drops = (loader.drop_entry_fix(path, subject.case) for path in (main, strays[0]))
+    drops = (variables.drop_entry_fix(path, subject.case) for path in (main, strays[0]))
     fixes = tuple(filter(None, drops)) or (
         Fix("Keep one cuDNN, with all its parts in one folder."),
     )

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuenv.diagnosis.install import commands, elf, loader, packages
+from pytest_gpuenv.diagnosis.install import commands, elf, loader, packages, variables
 from pytest_gpuenv.diagnosis.install.subject import Subject
 from pytest_gpuenv.model import Fix
 
@@ -34,7 +34,7 @@ def culprit(
         what = f"{path} of {package}" if package and not ours else str(path)
 
     place = loader.explain(path, case, chain)
-    drop = loader.drop_entry_fix(path, case)
+    drop = variables.drop_entry_fix(path, case)
     chosen_by = place.via if place and place.is_from_variable and not ours else None
     # The wheel's own copy lost to this one only because it is not there.
     for supplier, own in subject.claims(name):

@@ -9,11 +9,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.install import loader
-from pytest_gpuenv.model import Finding
+from pytest_gpuenv.diagnosis.install import loader, variables
+from pytest_gpuenv.model import CONTENTION, Finding
 from pytest_gpuenv.probe.checks.cudnn_install import ENGINES
 
-_RESOURCES = {"out-of-memory", "device-busy", "cudnn-alloc-failed"}
+_RESOURCES = CONTENTION | {"cudnn-alloc-failed"}
 
 
 def foreign_engine(case: Case) -> Path | None:
@@ -42,5 +42,5 @@ def engine_findings(case: Case) -> list[Finding]:
     version = case.facts("cudnn-install").get("version", "9")
     reason = f"LD_LIBRARY_PATH gives cuDNN {version} an engine of another build: {engine}"
     evidence = (result.reason, f"{engine} ({loader.supplier(engine)})")
-    fix = loader.drop_entry_fix(engine, case)
+    fix = variables.drop_entry_fix(engine, case)
     return [Finding("cudnn", "cudnn-sublibrary", reason, evidence, (fix,) if fix else ())]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.install import elf, loader
+from pytest_gpuenv.diagnosis.install import elf, loader, variables
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
 from pytest_gpuenv.model import Fix
 from pytest_gpuenv.probe.cuda.driver import LIBRARY_NAME
@@ -16,7 +16,7 @@ def damaged_driver(file: Path, case: Case) -> Fault | None:
     if (problem := elf.damage(file)) is None:
         return None
     reinstall = Fix(f"Reinstall the NVIDIA driver, or delete {file} if it is a leftover.")
-    fixes = tuple(filter(None, (loader.drop_entry_fix(file, case), reinstall)))
+    fixes = tuple(filter(None, (variables.drop_entry_fix(file, case), reinstall)))
     evidence = (loader.provenance(file, case),)
     return Fault(frozenset({"cuda"}), "no-driver", f"{file} {problem}", evidence, fixes)
 

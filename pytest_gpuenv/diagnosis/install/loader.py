@@ -7,15 +7,14 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install import elf, packages
-from pytest_gpuenv.model import Finding, Fix
 
-_SEPARATORS = {"LD_PRELOAD": "[: ]", "LD_LIBRARY_PATH": "[:;]"}
+SEPARATORS = {"LD_PRELOAD": "[: ]", "LD_LIBRARY_PATH": "[:;]"}
 _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
@@ -29,12 +28,12 @@ class Place:
 
     @property
     def is_from_variable(self) -> bool:
-        return self.via in _SEPARATORS
+        return self.via in SEPARATORS
 
 
 def entries(variable: str, case: Case) -> list[str]:
     value = case.environ.get(variable)
-    return re.split(_SEPARATORS[variable], value) if value else []
+    return re.split(SEPARATORS[variable], value) if value else []
 
 
 def places(name: str, case: Case, chain: Sequence[Path] = ()) -> Iterator[Place]:
@@ -60,7 +59,7 @@ def resolve(name: str, case: Case, chain: Sequence[Path] = ()) -> Place | None:
 
 def explain(path: str | Path, case: Case, chain: Sequence[Path] = ()) -> Place | None:
     """Return the first step of the search that leads to a loaded file."""
-    return next(_routes(path, case, chain), None)
+    return next(routes(path, case, chain), None)
 
 
 def supplier(path: str | Path) -> str:
@@ -97,53 +96,6 @@ def provenance(path: str | Path, case: Case, chain: Sequence[Path] = ()) -> str:
     return f"{path} ({supplier(path)}; {why(path, case, chain)})"
 
 
-def drop_entry_fix(path: str | Path, case: Case) -> Fix | None:
-    """Return the change that stops the loader's variables from leading to a file, if they do."""
-    return _drop([(place.via, place.entry) for place in _routes(path, case, ())], case)
-
-
-def joined_drops(findings: Sequence[Finding], case: Case) -> list[Finding]:
-    """Make fixes that shorten one variable agree: apart, each would put back the other's entry."""
-    best = [_dropped(finding.fixes[0], case) if finding.fixes else [] for finding in findings]
-    joined = []
-    for finding, own in zip(findings, best, strict=True):
-        variables = {variable for variable, _ in own}
-        fix = _drop([pair for pairs in best for pair in pairs if pair[0] in variables], case)
-        joined.append(replace(finding, fixes=(fix, *finding.fixes[1:])) if fix else finding)
-    return joined
-
-
-def _dropped(fix: Fix, case: Case) -> list[tuple[str, str]]:
-    return [
-        (variable, entry)
-        for variable, value in fix.environment.items()
-        if variable in _SEPARATORS
-        for entry in entries(variable, case)
-        if entry not in (value.split(":") if value else ())
-    ]
-
-
-def _drop(unwanted: Sequence[tuple[str, str]], case: Case) -> Fix | None:
-    """``unwanted`` holds pairs of a variable and one of its entries."""
-    environment: dict[str, str | None] = {}
-    steps = []
-    for variable in _SEPARATORS:
-        if culprits := dict.fromkeys(entry for name, entry in unwanted if name == variable):
-            kept = [entry for entry in entries(variable, case) if entry not in culprits]
-            environment[variable] = ":".join(kept) or None
-            named = " and ".join(entry or "the empty entry" for entry in culprits)
-            steps.append(f"{named} from {variable}")
-    return Fix(f"Remove {', and '.join(steps)}.", environment=environment) if steps else None
-
-
-def add_entries_fix(folders: Sequence[Path], case: Case) -> Fix:
-    # Appended, so that nothing which loads today is displaced.
-    added = list(dict.fromkeys(map(str, folders)))
-    value = ":".join([*entries("LD_LIBRARY_PATH", case), *added])
-    text = f"Add {' and '.join(added)} to LD_LIBRARY_PATH."
-    return Fix(text, environment={"LD_LIBRARY_PATH": value})
-
-
 def linked_name(path: str | Path) -> str:
     """Return the name that programs ask for: libcudnn.so.9 for libcudnn.so.9.24.0."""
     return re.sub(r"(\.so\.\d+)[\d.]*$", r"\1", Path(path).name)
@@ -154,7 +106,8 @@ def cached(prefix: str) -> list[Path]:
     return [path for name, paths in _cache().items() if name.startswith(prefix) for path in paths]
 
 
-def _routes(path: str | Path, case: Case, chain: Sequence[Path]) -> Iterator[Place]:
+def routes(path: str | Path, case: Case, chain: Sequence[Path]) -> Iterator[Place]:
+    """Yield every step of the search that leads to a file."""
     real = os.path.realpath(path)
     for name in dict.fromkeys((linked_name(path), Path(path).name)):
         yield from (p for p in places(name, case, chain) if os.path.realpath(p.path) == real)

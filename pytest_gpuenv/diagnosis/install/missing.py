@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install import elf, loader, tree
-from pytest_gpuenv.diagnosis.install.files import find_elsewhere
 from pytest_gpuenv.diagnosis.install.subject import Subject
+from pytest_gpuenv.diagnosis.install.supply import find_elsewhere
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.text import listing
 

@@ -12,13 +12,14 @@ from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install import commands, packages
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
 from pytest_gpuenv.model import Finding
+from pytest_gpuenv.probe.builds import FRAMEWORKS
 
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
 def lost_frameworks(case: Case) -> Iterator[Finding]:
     """Uninstalling one of two CuPy packages takes the other's files, and leaves its record."""
-    for framework in ("torch", "cupy"):
+    for framework in FRAMEWORKS:
         result = case.results.get(f"{framework}-install")
         if result is None or result.cause != "not-installed":
             continue

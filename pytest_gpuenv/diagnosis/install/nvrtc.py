@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_gpuenv.diagnosis.install import commands, loader, packages
-from pytest_gpuenv.diagnosis.install.files import file_faults, find_elsewhere
+from pytest_gpuenv.diagnosis.install import commands, loader, packages, variables
+from pytest_gpuenv.diagnosis.install.files import file_faults
 from pytest_gpuenv.diagnosis.install.subject import Fault, Subject
+from pytest_gpuenv.diagnosis.install.supply import find_elsewhere
 from pytest_gpuenv.diagnosis.install.tree import Link
 from pytest_gpuenv.model import Fix
 
@@ -17,21 +18,15 @@ _CUPY_WHEEL_MAJORS = ("13", "12")
 
 def cupy_major_faults(subject: Subject, links: Sequence[Link]) -> Iterator[Fault]:
     """Find a CuPy that was built for another CUDA major than the libraries here."""
-    wanted = subject.cuda_major
+    case, wanted = subject.case, subject.cuda_major
     if subject.framework != "cupy" or not wanted:
         return
     found = str(subject.result.facts.get("nvrtc", "")).partition(".")[0]
     path, cause = _loaded_nvrtc(subject), "library-version-mismatch"
     for link in links:
         lacking = link.name.startswith("libnvrtc.") and link.path is None and not found
-        if (
-            lacking
-            and not subject.claims(link.name)
-            and not find_elsewhere(link.name, subject.case)
-        ):
-            others = (
-                (m, find_elsewhere(f"libnvrtc.so.{m}", subject.case)) for m in _CUPY_WHEEL_MAJORS
-            )
+        if lacking and not (subject.claims(link.name) or find_elsewhere(link.name, case)):
+            others = ((m, find_elsewhere(f"libnvrtc.so.{m}", case)) for m in _CUPY_WHEEL_MAJORS)
             found, path = next((other for other in others if other[1]), ("", None))
             cause = "library-not-found"
     if found in {"", wanted} or path is None:
@@ -39,10 +34,10 @@ def cupy_major_faults(subject: Subject, links: Sequence[Link]) -> Iterator[Fault
     package = subject.package
     reason = f"{package or subject.title} is built for CUDA {wanted}, but finds CUDA {found}'s"
     if package and package.name.startswith("cupy-cuda") and found in _CUPY_WHEEL_MAJORS:
-        fix = commands.replace([package], f"cupy-cuda{found}x", subject.case)
+        fix = commands.replace([package], f"cupy-cuda{found}x", case)
     else:
         fix = Fix(f"Install a CuPy built for CUDA {found}, or CUDA {wanted}'s libraries.")
-    drop = loader.drop_entry_fix(path, subject.case)
+    drop = variables.drop_entry_fix(path, case)
     foreign = cause != "library-not-found" and packages.owner(path) not in subject.wheels
     # It misses each of its libraries for this one reason.
     missed = {packages.component(link.name) for link in links if link.path is None}

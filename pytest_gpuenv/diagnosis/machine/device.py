@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.model import Finding
+from pytest_gpuenv.model import CONTENTION, Finding
 from pytest_gpuenv.text import size
 
 _HOLDERS_SHOWN = 3
@@ -18,7 +18,7 @@ def device_finding(case: Case) -> Finding | None:
         return None
     # A passed check has a fault where the first GPU works and a later one does not.
     fault = result.facts.get("fault", {"reason": result.reason, "cause": result.cause})
-    if fault["cause"] not in ("device-busy", "out-of-memory"):
+    if fault["cause"] not in CONTENTION:
         return None
     index = result.facts.get("working", 0)
     uuids = [d["uuid"] for d in case.facts("driver").get("devices", ()) if d["index"] == index]

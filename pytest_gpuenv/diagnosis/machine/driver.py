@@ -52,7 +52,7 @@ def loaded_line(library: str, case: Case) -> str:
 
 def drop_fixes(library: str | Path, case: Case) -> tuple[Fix, ...]:
     """Return the fix that takes a file off the loader's path, if a variable put it there."""
-    from pytest_gpuenv.diagnosis.install.loader import drop_entry_fix
+    from pytest_gpuenv.diagnosis.install.variables import drop_entry_fix
 
     fix = drop_entry_fix(library, case)
     return (fix,) if fix else ()
@@ -66,7 +66,7 @@ def other_drivers(library: str | Path, case: Case, root: Path) -> list[Path]:
 
 def _unusable_file(case: Case, result: CheckResult, root: Path) -> Finding | None:
     """Explain a libcuda that is there, and failed or crashed as it loaded."""
-    from pytest_gpuenv.diagnosis.install import libcuda, loader
+    from pytest_gpuenv.diagnosis.install import libcuda, loader, variables
 
     opened = loader.resolve(LIBRARY_NAME, case)
     files = [opened.path] if opened else host.driver_files(root, case.environ)
@@ -79,7 +79,7 @@ def _unusable_file(case: Case, result: CheckResult, root: Path) -> Finding | Non
     if files:
         reason = f"{files[0]} is not on the loader's search path"
         register = Fix("Or list that folder in /etc/ld.so.conf.d, and run ldconfig as root.")
-        fixes = (loader.add_entries_fix([files[0].parent], case), register)
+        fixes = (variables.add_entries_fix([files[0].parent], case), register)
         return Finding("driver", "no-driver", reason, fixes=fixes)
     return None
 

@@ -66,7 +66,7 @@ class Attribution:
         """Yield the checks that could show the same fault, the cheapest first."""
         if match.blame == "code" or match.id in POISON_CAUSES - MACHINE_CAUSES:
             return
-        used = [name for name in self._state.preflight.builds if self._involves(name)]
+        used = [name for name in self._state.preflight.surroundings.builds if self._involves(name)]
         if "cudnn" in match.line.lower():
             used.append("cudnn")
         if match.blame == "environment" and match.id not in MACHINE_CAUSES:
@@ -74,7 +74,7 @@ class Attribution:
         yield ["device"]
         yield used
         if match.id in MACHINE_CAUSES and not self.lines:
-            self.lines = self._state.witness.machine().lines
+            self.lines = self._state.recheck.run()
             yield []
 
     def _involves(self, framework: str) -> bool:

@@ -55,9 +55,8 @@ class Examiner:
         with state.shielded(disabling=False):
             from pytest_gpuenv.hooks.failures.inquiry import Inquiry
 
-            if state.settings.preflight and hasattr(
-                item.config.hook, "pytest_timeout_cancel_timer"
-            ):
+            has_timers = hasattr(item.config.hook, "pytest_timeout_cancel_timer")
+            if state.settings.preflight and has_timers:
                 # pytest-timeout does this itself a moment later. It must not fire in a probe.
                 item.ihook.pytest_timeout_cancel_timer(item=item)
             error = call.excinfo.value if call.excinfo else ""

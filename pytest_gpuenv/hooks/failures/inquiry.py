@@ -93,7 +93,7 @@ class Inquiry:
     def _culprit(self, failure: Failure, poisoning: Poisoning) -> Conclusion:
         self._here.append(f"This test poisoned the CUDA context: {poisoning.error}.")
         if poisoning.cause in MACHINE_CAUSES and self._state.settings.preflight:
-            self._here += self._state.witness.machine().lines
+            self._here += self._state.recheck.run()
         message = f"{poisoning.error} after {failure.nodeid}"
         return self._advised(replace(failure, message=message, poisoned=True), poisoning.cause)
 
@@ -113,7 +113,7 @@ class Inquiry:
         if not (self._standing or state.context.initialised()):
             return failure, ""
         state.measure(["device"])
-        self._here += state.witness.machine().lines
+        self._here += state.recheck.run()
         device = state.measure([]).results["device"]
         if device.cause == "gpu-hang":
             return self._advised(replace(failure, measured=True, message=device.reason), "gpu-hang")
@@ -158,7 +158,7 @@ class Inquiry:
         """Gather what tells the match's causes apart."""
         state, seen = self._state, None
         if match.id in MEMORY_CAUSES and state.facts().get("driver_ok"):
-            seen = state.witness.memory(self._text)
+            seen = state.memory.observe(self._text)
         elif match.id in _FORK_CAUSES and state.forks:
             seen = state.forks.observe()
         if seen:

@@ -14,8 +14,8 @@ import pytest
 
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError, from_arguments
+from pytest_gpuenv.probe.builds import FRAMEWORKS
 
-FRAMEWORKS = ("torch", "cupy")
 _PACKAGES = {"torch": "torch", "cupy": "cupy", "cupyx": "cupy"}
 _NAME = attrgetter("name")
 _CUDA_DEVICE = re.compile(r"cuda(?::(\d+))?")
@@ -86,7 +86,7 @@ class MarkReader:
 
     def _any_framework(self, item: pytest.Item, devices: int) -> Requirement:
         # A module may reach a ROCm build through the package that it tests.
-        builds = self._state.preflight.builds
+        builds = self._state.preflight.surroundings.builds
         on_rocm = (name for name, build in builds.items() if build.backend == "rocm")
         checks = self._frameworks(item) or ("device", *on_rocm)
         return Requirement(any_of=(checks,), devices=devices)

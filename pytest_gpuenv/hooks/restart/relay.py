@@ -14,6 +14,7 @@ from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
 from pytest_gpuenv.hooks.standing import attach, attached, died_in
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure
+from pytest_gpuenv.probe.needs import has_exclusive_gpu
 
 MAX_RESTARTS = 10
 
@@ -84,8 +85,7 @@ class Relay:
         return self._link
 
     def _refusal(self) -> str:
-        driver = self._state.preflight.measured.get("driver")
-        if driver and any(device["exclusive"] for device in driver.facts.get("devices", ())):
+        if has_exclusive_gpu(self._state.preflight.measured):
             return "the poisoned process still holds an exclusive-mode GPU"
         return f"there have been {MAX_RESTARTS} already" if self._restarts >= MAX_RESTARTS else ""
 

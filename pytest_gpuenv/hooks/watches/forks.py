@@ -13,7 +13,7 @@ import pytest
 from pytest_gpuenv.hooks.state import RunState
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.failures.evidence import Observation
+    from pytest_gpuenv.hooks.failures.sampling import Observation
 
 
 class ForkWatch:
@@ -32,7 +32,7 @@ class ForkWatch:
     def notice(self, suspect: str) -> None:
         if self._initialiser is None and self._context.initialised():
             self._initialiser = suspect
-            self._state.preflight.cuda_has_started()
+            self._state.preflight.surroundings.cuda_has_started()
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         path = plugin.__dict__.get("__file__") if isinstance(plugin, ModuleType) else None
@@ -62,7 +62,7 @@ class ForkWatch:
             self._forked_in = self._state.running
 
     def observe(self) -> Observation:
-        from pytest_gpuenv.hooks.failures.evidence import Observation
+        from pytest_gpuenv.hooks.failures.sampling import Observation
 
         if self._forked_in is None:
             line = "pytest's process did not fork after CUDA was initialised."

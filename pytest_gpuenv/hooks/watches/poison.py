@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator
 
 import pytest
 
-from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning, attach
 from pytest_gpuenv.hooks.state import RunState
@@ -76,7 +74,7 @@ class PoisonWatch:
         if STANDING in item.stash or now - self._memory_noted > _MEMORY_SECONDS:
             self._memory_noted = now
             with self._state.shielded(disabling=False):
-                self._state.witness.note_memory_between_tests()
+                self._state.memory.note_baseline()
 
     def _convict(self, item: pytest.Item, report: pytest.TestReport, code: int) -> None:
         state, driver = self._state, self._context.driver()
@@ -101,18 +99,3 @@ def _is_xfailed_teardown(report: pytest.TestReport) -> bool:
 
 def _is_rerun_of_culprit(item: pytest.Item, report: pytest.TestReport) -> bool:
     return POISONING in item.stash and item.stash[POISONING].when == report.when
-
-
-class EarlyTeardown:
-    """Before a restart, every fixture ends with the culprit, so that none exists twice."""
-
-    def __init__(self, state: RunState) -> None:
-        self._state = state
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
-        try:
-            return (yield)
-        finally:
-            if self._state.poisoner == item.nodeid:
-                compat.tear_down_all(item.session)

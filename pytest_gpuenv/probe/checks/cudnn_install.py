@@ -129,10 +129,8 @@ def _open_part(part: str, major: int, required: bool) -> ctypes.CDLL | None:
         return None
     is_dll = beside.suffix == ".dll"
     soname = f"cudnn_{part}64_{major}.dll" if is_dll else f"libcudnn_{part}.so.{major}"
-    try:
-        return ctypes.CDLL(
-            str(beside) if beside.exists() else soname, winmode=0
-        )  # 0 searches PATH.
+    try:  # On Windows, mode 0 searches PATH.
+        return ctypes.CDLL(str(beside) if beside.exists() else soname, winmode=0)
     except OSError as error:
         reason = f"cuDNN's {part} part does not load: {error}"
         raise CheckFailed(reason, "cudnn-sublibrary") from error

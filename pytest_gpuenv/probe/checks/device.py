@@ -58,7 +58,8 @@ class _Trial:
         try:
             device = self._driver.integer("cuDeviceGet", self._index)
             self._call("cuCtxPushCurrent_v2", self._retain_context(device))
-            self._measure_memory()
+            if self._index == 0:
+                self._measure_memory()
             function = self._compile()
             if function:
                 compare(f"a kernel on GPU {self._index}", self._launch(function), kernel.OUTPUT)
@@ -91,9 +92,7 @@ class _Trial:
 
     def _measure_memory(self) -> None:
         free, total = c_size_t(), c_size_t()
-        if self._index == 0 and not self._driver.status(
-            "cuMemGetInfo_v2", byref(free), byref(total)
-        ):
+        if self._driver.status("cuMemGetInfo_v2", byref(free), byref(total)) == 0:
             self._probe.facts(free=free.value, total=total.value)
 
     def _compile(self) -> c_void_p | None:

@@ -1,26 +1,18 @@
-"""Measures at the moment of a failure: outside this process, with a deadline, and not often."""
+"""Says who holds the GPU's memory when a test or a check fails for want of it."""
 
 from __future__ import annotations
 
 import os
-import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 
 from pytest_gpuenv.diagnosis.consequences import MEMORY_CAUSES
 from pytest_gpuenv.diagnosis.memory import Baseline, Holding, Owners, Usage, requested_bytes, usages
-from pytest_gpuenv.hooks.ledger import News
+from pytest_gpuenv.hooks.failures.sampling import Observation, Sampler
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks
-from pytest_gpuenv.model import USABLE, CheckResult
-from pytest_gpuenv.preflight.obstacles import obstacle_of
+from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.text import size
 
-_FREE_SAMPLES = 5
-# After the free ones, samples may take a tenth of the run's time.
-_PAUSE_FACTOR = 10
-_PAUSE_SECONDS = 2.0
-_STILL_THERE = ("device-busy", "out-of-memory")
 _HOLDERS = {
     "this-test": "this test holds",
     "earlier-tests": "earlier tests left",
@@ -30,53 +22,22 @@ _HOLDERS = {
 }
 
 
-@dataclass
-class Observation:
-    """``lines`` go under "Here" in the note."""
-
-    lines: list[str] = field(default_factory=list)
-    facts: dict[str, object] = field(default_factory=dict)
-
-
-class _Sampler:
-    """Runs some checks again, unless it did so a moment ago."""
-
-    def __init__(self, state: RunState, ids: list[str]) -> None:
-        self._state = state
-        self._ids = ids
-        self._taken = 0
-        self._next = 0.0
-
-    def take(self) -> dict[str, CheckResult] | None:
-        start = time.monotonic()
-        if self._taken >= _FREE_SAMPLES and start < self._next:
-            return None
-        results = self._state.preflight.sample(self._ids)
-        end = time.monotonic()
-        self._next = end + max(_PAUSE_SECONDS, (end - start) * _PAUSE_FACTOR)
-        # One sample that ran out of time is enough to use up the free ones.
-        slow = any(result.status == "timeout" for result in results.values())
-        self._taken += _FREE_SAMPLES if slow else 1
-        return results
-
-
-class Witness:
+class MemoryWitness:
     def __init__(self, state: RunState) -> None:
         self._state = state
-        self._memory = _Sampler(state, ["nvml"])
-        self._machine = _Sampler(state, ["driver", "device"])
+        self._sampler = Sampler(state, ["nvml"])
         self._last_usage: Usage | None = None
         self._between_tests = Baseline()
 
-    def note_memory_between_tests(self) -> None:
+    def note_baseline(self) -> None:
         context = self._state.context
         if amounts := allocated_by_frameworks(context):
             self._between_tests = Baseline(sum(amounts.values()))
         else:
             self._between_tests = Baseline(context.used_memory() or 0, device_wide=True)
 
-    def memory(self, error: str) -> Observation:
-        sample = self._memory.take()
+    def observe(self, error: str) -> Observation:
+        sample = self._sampler.take()
         if sample:
             self._last_usage = min(self._usages(sample), key=_share_free, default=None)
         usage = self._last_usage
@@ -93,28 +54,6 @@ class Witness:
         if holder:
             facts["memory_holder"] = holder
         return Observation(lines, facts)
-
-    def machine(self) -> Observation:
-        """Ask whether the GPU is still there. If it is not, the remaining tests are gated."""
-        state = self._state
-        device = state.preflight.measured.get("device")
-        results = self._machine.take() if device and device.status in USABLE else None
-        if results is None:
-            return Observation()
-        now = results["device"]
-        if now.status in USABLE:
-            return Observation(["The driver still answers, and a kernel runs in a fresh process."])
-        if now.cause in _STILL_THERE:
-            return Observation([f"The driver still answers, but: {now.reason}."])
-        for result in list(results.values()):
-            if result.cause == "check-timeout":
-                results[result.id] = replace(result, cause="gpu-hang")
-        assessment = state.publish(state.preflight.overrule(results))
-        reason = assessment.results["device"].reason
-        if state.settings.require:
-            lost = obstacle_of(assessment.results["device"], assessment.results)
-            state.tell(News(unmet=(str(lost),)))
-        return Observation([f"The GPU worked earlier in this run, and no longer does: {reason}."])
 
     def held_by_run(self, cause: str) -> bool:
         """Tell whether a check may have failed only because this run fills or locks the GPU."""

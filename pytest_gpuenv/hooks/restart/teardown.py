@@ -1,0 +1,23 @@
+"""Before a restart, ends every fixture with the culprit, so that none exists twice."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import pytest
+
+from pytest_gpuenv.hooks import compat
+from pytest_gpuenv.hooks.state import RunState
+
+
+class EarlyTeardown:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        finally:
+            if self._state.poisoner == item.nodeid:
+                compat.tear_down_all(item.session)
