@@ -20,9 +20,7 @@ class Surroundings:
         # Conftests give each worker its own port or database, so of their changes only the
         # GPU's count. A host's own variables all do.
         self._hosts_own = {k: v for k, v in initial.items() if not k.startswith(("PYTEST_", "COV"))}
-        self._hosts_own.pop(
-            "PYTHONPATH", None
-        )  # xdist extends it; the builds show any effect.
+        self._hosts_own.pop("PYTHONPATH", None)  # xdist extends it; the builds show any effect.
         # The loader read its variables when pytest started, and will not look again.
         self._already_read = {name: initial.get(name) for name in LOADER_VARIABLES}
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_gpuenv.model import CheckResult, Finding, Fix
 from pytest_gpuenv.preflight.prober import Prober
@@ -45,9 +47,18 @@ def _trial(
         return None
     key = digest([check_id, fix.environment])
     if key not in outcomes and len(outcomes) < MAX_TRIALS:
-        trial = replace(prober, environ=changed(prober.environ, fix.environment), cache_folder=None)
+        environ = changed(prober.environ, fix.environment)
+        # A probe takes its sys.path from us, and not from the variable.
+        dropped = _python_path(prober.environ) - _python_path(environ)
+        sys_path = tuple(entry for entry in prober.sys_path if Path(entry).resolve() not in dropped)
+        trial = replace(prober, environ=environ, sys_path=sys_path, cache_folder=None)
         outcomes[key] = trial.run([check_id])[check_id]
     return outcomes.get(key)
+
+
+def _python_path(environ: Mapping[str, str]) -> set[Path]:
+    entries = environ.get("PYTHONPATH", "").split(os.pathsep)
+    return {Path(entry).resolve() for entry in entries if entry}
 
 
 def shell_command(changes: Mapping[str, str | None]) -> str:

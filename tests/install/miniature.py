@@ -117,10 +117,11 @@ class Miniature:
     def forget(self, name):
         shutil.rmtree(next(self.site.glob(f"{name.replace('-', '_')}-*.dist-info")))
 
-    def run(self, *options, **variables):
+    def run(self, *options, device=False, **variables):
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("LD_", "CUDA", "CUDNN"))}
         added = {key: str(value) for key, value in {"PYTHONPATH": self.site, **variables}.items()}
-        command = [sys.executable, "-m", "pytest_gpuenv", "check", "--no-device", *options]
+        command = [sys.executable, "-m", "pytest_gpuenv", "check", *options]
+        command += [] if device else ["--no-device"]
         return subprocess.run(command, env=kept | added, capture_output=True, text=True)
 
     def findings(self, **variables):

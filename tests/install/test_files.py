@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from pytest_gpuenv.diagnosis.install import describe_missing, elf, loader, variables
+from pytest_gpuenv.model import Finding
 from tests.install.miniature import compile_library
 
 SPARC = b"\x02\x00"
@@ -91,3 +93,13 @@ def test_provenance_reads_a_version_from_the_files_name(mini, tmp_path):
     (tmp_path / "libcuda.so.1").symlink_to(real)
     said = loader.provenance(real, mini.case(LD_LIBRARY_PATH=tmp_path))
     assert said == f"{real} (no known package, version 580.95.05; found by LD_LIBRARY_PATH)"
+
+
+def test_a_fix_that_adds_an_entry_does_not_put_back_one_that_another_drops(mini):
+    path = mini.root / "old/nccl/libnccl.so.2"
+    case = mini.case(LD_LIBRARY_PATH=f"{path.parent}:/keep")
+    fixes = variables.drop_entry_fix(path, case), variables.add_entries_fix([Path("/new")], case)
+    findings = variables.with_agreeing_fixes([Finding("", "", "", (), (f,)) for f in fixes], case)
+    for finding in findings:
+        assert finding.fixes[0].environment == {"LD_LIBRARY_PATH": "/keep:/new"}
+        assert finding.fixes[0].text == f"{fixes[0].text} {fixes[1].text}"

@@ -9,6 +9,8 @@ import pytest
 
 from tests.install.miniature import compile_library, register
 
+STUB = "int cuInit() { return 34; } int cuDriverGetVersion() { return 34; }"
+
 
 def words(finding):
     return shlex.split(finding["fixes"][0]["command"])
@@ -239,3 +241,18 @@ def test_library_of_another_torch(mini, tmp_path):
     (finding,) = mini.findings(LD_LIBRARY_PATH=other.parent)
     assert finding["reason"] == f"_C.abi3.so needs run, but LD_LIBRARY_PATH loads {other}"
     assert (words(finding), finding["fixes"][0]["verified"]) == (["unset", "LD_LIBRARY_PATH"], True)
+
+
+def test_one_command_mends_the_driver_and_the_install(mini, simulator, tmp_path):
+    stub = compile_library(tmp_path / "stubs/libcuda.so.1", STUB)
+    sound = simulator.env()
+    search = f"{stub.parent}:{mini.root / 'old/cudnn'}:{simulator.libraries}"
+    variables = {**sound, "LD_LIBRARY_PATH": search, "PYTHONPATH": mini.site}
+    findings = json.loads(mini.run("--json", device=True, **variables).stdout)["findings"]
+    assert [finding["cause"] for finding in findings][:2] == [
+        "stub-driver",
+        "cudnn-version-mismatch",
+    ]
+    for finding in findings[:2]:
+        assert words(finding) == ["export", f"LD_LIBRARY_PATH={simulator.libraries}"]
+        assert finding["fixes"][0]["verified"]

@@ -83,12 +83,14 @@ def test_facts_survive_a_crash(check):
 def test_a_driver_without_hardware_is_absent(check):
     report = check(devices=0)
     assert (report.verdict, report.driver.cause) == ("absent", "no-device")
+    assert "CUDA_VISIBLE_DEVICES" not in str(report.findings["driver"].fixes)
 
 
 def test_devices_hidden_on_purpose_are_absent(check):
     report = check(environ={"CUDA_VISIBLE_DEVICES": ""})
     assert (report.driver.status, report.driver.cause) == ("absent", "no-device")
     assert report.driver.reason == "CUDA_VISIBLE_DEVICES='' hides every GPU"
+    assert "CUDA_VISIBLE_DEVICES" in report.findings["driver"].fixes[0]["text"]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 MARKED = """
@@ -402,12 +404,35 @@ def test_the_fixture_gives_results_with_or_without_the_flag(suite):
 
 
 def test_a_fault_in_the_plugin_is_shown_once_and_the_tests_run(suite):
-    suite.write(
-        "import os, sys\nif 'probe.server' in ' '.join(sys.orig_argv): os._exit(9)", "x.txt"
-    )
-    (suite.folder / "x.txt").rename(suite.packages / "sitecustomize.py")
+    dies = "import os, sys\nif 'probe.server' in ' '.join(sys.orig_argv): os._exit(9)"
+    (suite.packages / "sitecustomize.py").write_text(dies)
     suite.write(MARKED)
     outcome = suite.preflight()
     assert set(outcome.tests.values()) == {"passed"}
     assert outcome.text.count("gpuenv itself failed") == 1
     assert suite.run("--gpu-require=device").code == 69
+
+
+def test_a_fault_in_reading_a_tests_needs_does_not_fail_it(suite):
+    suite.write("""
+        class Hostile:
+            def __str__(self): raise SystemError
+        Hostile.__name__, Hostile.__module__ = "device", "torch"
+        @pytest.mark.parametrize("device", [Hostile()], ids=["odd"])
+        def test_it(device): pass
+    """)
+    outcome = suite.preflight()
+    assert outcome.tests == {"test_it[odd]": "passed"}
+    assert outcome.text.count("gpuenv itself failed") == 1
+
+
+def test_a_framework_whose_files_are_gone_is_broken_and_not_absent(suite):
+    suite.machine()
+    suite.install(cupy=True)
+    [record] = suite.packages.glob("cupy*.dist-info")
+    (record / "RECORD").write_text("cupy/core.so,,9\n")
+    shutil.rmtree(suite.packages / "cupy")
+    suite.write("@pytest.mark.cupy\ndef test_it(): pass")
+    outcome = suite.preflight()
+    assert (outcome.tests, outcome.report["verdict"]) == ({"test_it": "xfailed"}, "broken")
+    assert "its files are gone [import-failed]" in outcome.reason("test_it")

@@ -224,7 +224,8 @@ def test_cudnn_8_without_torch(copy, lab):
 def test_older_cudnn_earlier_on_sys_path(sound, lab):
     report = sound.check("--no-device", PYTHONPATH=lab / "old-cudnn")
     finding = only_finding(report, "cudnn-version-mismatch", lab / "old-cudnn", "sys.path")
-    assert [fix["command"] for fix in finding["fixes"]] == ["unset PYTHONPATH"]
+    [fix] = finding["fixes"]
+    assert (fix["command"], fix["verified"]) == ("unset PYTHONPATH", True)
 
 
 @pytest.mark.parametrize("options", [(), ("--no-device",)])

@@ -3,5 +3,12 @@
 from pytest_gpuenv.diagnosis.install.findings import install_findings
 from pytest_gpuenv.diagnosis.install.missing import describe_missing
 from pytest_gpuenv.diagnosis.install.remarks import cudnn_remarks, install_remarks
+from pytest_gpuenv.diagnosis.install.variables import with_agreeing_fixes
 
-__all__ = ["cudnn_remarks", "describe_missing", "install_findings", "install_remarks"]
+__all__ = [
+    "cudnn_remarks",
+    "describe_missing",
+    "install_findings",
+    "install_remarks",
+    "with_agreeing_fixes",
+]

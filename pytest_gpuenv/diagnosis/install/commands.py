@@ -42,15 +42,14 @@ def replace(present: Sequence[Package], wanted: str, case: Case) -> Fix:
 
 
 def remove_from_path(package: Package, case: Case) -> Fix:
-    """Take a package off ``sys.path``. It is not tried, because probes keep this ``sys.path``."""
+    """Take a package off ``sys.path``."""
     entries = case.environ.get("PYTHONPATH", "").split(os.pathsep)
     kept = [entry for entry in entries if not entry or Path(entry).resolve() != package.root]
     if kept == entries:
         text = f"Uninstall the {package.name} in {package.root}."
         return Fix(text, _uninstall([package.name], package, case))
-    value = os.pathsep.join(kept)
-    command = f"export PYTHONPATH={shlex.quote(value)}" if value else "unset PYTHONPATH"
-    return Fix(f"Remove {package.root} from PYTHONPATH.", command if os.name == "posix" else "")
+    environment = {"PYTHONPATH": os.pathsep.join(kept) or None}
+    return Fix(f"Remove {package.root} from PYTHONPATH.", environment=environment)
 
 
 def conda(like: Package, *arguments: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.install import nvrtc, packages, tree, variables
+from pytest_gpuenv.diagnosis.install import nvrtc, packages, tree
 from pytest_gpuenv.diagnosis.install.conflicts import conflict_faults
 from pytest_gpuenv.diagnosis.install.cudnn import cudnn_faults
 from pytest_gpuenv.diagnosis.install.engines import engine_findings
@@ -43,7 +43,7 @@ def install_findings(case: Case) -> list[Finding]:
             known = dict.fromkeys(fault.components, finding) | known
         findings.append(finding)
         explained_steps.add(result.facts.get("step"))
-    return variables.joined_drops([*findings, *engine_findings(case), *lost_frameworks(case)], case)
+    return [*findings, *engine_findings(case), *lost_frameworks(case)]
 
 
 def _roots(faults: Iterable[Fault]) -> Iterator[Fault]:

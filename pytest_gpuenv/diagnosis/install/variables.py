@@ -13,36 +13,11 @@ from pytest_gpuenv.model import Finding, Fix
 
 def drop_entry_fix(path: str | Path, case: Case) -> Fix | None:
     """Return the change that stops the loader's variables from leading to a file, if they do."""
-    return _drop([(place.via, place.entry) for place in routes(path, case, ())], case)
-
-
-def joined_drops(findings: Sequence[Finding], case: Case) -> list[Finding]:
-    """Make fixes that shorten one variable agree: apart, each would put back the other's entry."""
-    best = [_dropped(finding.fixes[0], case) if finding.fixes else [] for finding in findings]
-    joined = []
-    for finding, own in zip(findings, best, strict=True):
-        variables = {variable for variable, _ in own}
-        fix = _drop([pair for pairs in best for pair in pairs if pair[0] in variables], case)
-        joined.append(replace(finding, fixes=(fix, *finding.fixes[1:])) if fix else finding)
-    return joined
-
-
-def _dropped(fix: Fix, case: Case) -> list[tuple[str, str]]:
-    return [
-        (variable, entry)
-        for variable, value in fix.environment.items()
-        if variable in SEPARATORS
-        for entry in entries(variable, case)
-        if entry not in (value.split(":") if value else ())
-    ]
-
-
-def _drop(unwanted: Sequence[tuple[str, str]], case: Case) -> Fix | None:
-    """``unwanted`` holds pairs of a variable and one of its entries."""
+    places = list(routes(path, case, ()))
     environment: dict[str, str | None] = {}
     steps = []
     for variable in SEPARATORS:
-        if culprits := dict.fromkeys(entry for name, entry in unwanted if name == variable):
+        if culprits := dict.fromkeys(place.entry for place in places if place.via == variable):
             kept = [entry for entry in entries(variable, case) if entry not in culprits]
             environment[variable] = ":".join(kept) or None
             named = " and ".join(entry or "the empty entry" for entry in culprits)
@@ -56,3 +31,34 @@ def add_entries_fix(folders: Sequence[Path], case: Case) -> Fix:
     value = ":".join([*entries("LD_LIBRARY_PATH", case), *added])
     text = f"Add {' and '.join(added)} to LD_LIBRARY_PATH."
     return Fix(text, environment={"LD_LIBRARY_PATH": value})
+
+
+def with_agreeing_fixes(findings: Sequence[Finding], case: Case) -> list[Finding]:
+    """Join the best fixes that set one variable: apart, each command would undo the other."""
+    best = [finding.fixes[0] for finding in findings if finding.fixes]
+    agreed = []
+    for finding in findings:
+        own = SEPARATORS.keys() & (finding.fixes[0].environment if finding.fixes else ())
+        sharers = [fix for fix in best if not own.isdisjoint(fix.environment)]
+        if len(sharers) > 1:
+            finding = replace(finding, fixes=(_joined(sharers, case), *finding.fixes[1:]))
+        agreed.append(finding)
+    return agreed
+
+
+def _joined(fixes: Sequence[Fix], case: Case) -> Fix:
+    environment: dict[str, str | None] = {}
+    for variable in SEPARATORS:
+        values = [fix.environment[variable] for fix in fixes if variable in fix.environment]
+        now = entries(variable, case)
+        first, kept, last = [], now, []
+        for wanted in (value.split(":") if value else [] for value in values):
+            if len(wanted) <= len(now):
+                kept = [entry for entry in kept if entry in wanted]
+            elif wanted[: len(now)] == now:
+                last += wanted[len(now) :]
+            else:
+                first += wanted[: len(wanted) - len(now)]
+        if values:
+            environment[variable] = ":".join(dict.fromkeys([*first, *kept, *last])) or None
+    return Fix(" ".join(dict.fromkeys(fix.text for fix in fixes)), environment=environment)

@@ -38,6 +38,10 @@ def driver_finding(case: Case, root: Path) -> Finding | None:
             or access.wrong_selection(case, root)
             or access.unreachable_gpu(case, result, root)
         )
+    elif result.status == "absent" and "CUDA_VISIBLE_DEVICES" not in case.environ:
+        # The record's advice starts with that variable.
+        fix = Fix("Run where there is a GPU, or ask the scheduler or container runtime for one.")
+        finding = replace(plain, fixes=(fix,))
     finding = finding or plain
     return replace(finding, evidence=(loaded_line(library, case), *finding.evidence))
 

@@ -122,10 +122,12 @@ class Gate:
 
     def _apply(self, item: pytest.Item) -> None:
         state = self._state
-        try:
-            requirement = self._reader.requirement(item)
-        except RequirementError as error:
-            raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+        requirement = None
+        with state.shielded():
+            try:
+                requirement = self._reader.requirement(item)
+            except RequirementError as error:
+                raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
         if requirement is None:
             return
         item.stash[STANDING] = standing = Standing(requirement)
