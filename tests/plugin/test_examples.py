@@ -15,6 +15,16 @@ def test_import_order(suite):
     assert suite.preflight("-o", "gpu_init_first=true").tests == {"test_cuda_starts": "passed"}
 
 
+def test_cupy_before_init(suite):
+    suite.example("cupy_before_init").machine()
+    suite.install(cupy=True)
+    outcome = suite.preflight()
+    assert "never initialised in this process" in outcome.details(
+        "test_before_anything_started_cuda"
+    )
+    assert "then this test forked" in outcome.details("test_in_a_forked_child")
+
+
 def test_torch7_bindings(suite):
     outcome = suite.example("torch7_bindings").preflight()
     causes = [failure["cause"] for failure in outcome.report["failures"]]

@@ -1,5 +1,6 @@
 """A stand-in for the part of CuPy that the checks and the plugin use."""
 
+from ctypes import byref, c_int
 from types import SimpleNamespace
 
 import simcuda
@@ -17,6 +18,10 @@ class CUDARuntimeError(RuntimeError):
     pass
 
 
+class CUDADriverError(RuntimeError):
+    pass
+
+
 def _device_count():
     try:
         return 1 if ROCM else simcuda.device_count()
@@ -25,6 +30,12 @@ def _device_count():
             "cudaErrorInsufficientDriver: "
             "CUDA driver version is insufficient for CUDA runtime version"
         ) from None
+
+
+def _context_device():
+    if simcuda.driver().cuCtxGetDevice(byref(device := c_int())) == 3:
+        raise CUDADriverError("CUDA_ERROR_NOT_INITIALIZED: initialization error")
+    return device.value
 
 
 def asarray(values, dtype="float32"):
@@ -56,7 +67,9 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         is_hip=ROCM, getDeviceCount=_device_count, CUDARuntimeError=CUDARuntimeError
     ),
-    driver=SimpleNamespace(get_build_version=lambda: _MAJOR * 1000 + _MINOR * 10),
+    driver=SimpleNamespace(
+        ctxGetDevice=_context_device, get_build_version=lambda: _MAJOR * 1000 + _MINOR * 10
+    ),
     nvrtc=SimpleNamespace(
         getVersion=lambda: (_MAJOR, _MINOR),
         createProgram=lambda *arguments: None,
