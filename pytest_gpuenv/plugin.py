@@ -124,11 +124,11 @@ def gpuenv(pytestconfig: pytest.Config) -> GpuEnv:
     """The results of the GPU checks: ``gpuenv["cudnn"].status``, ``gpuenv.findings``."""
     from pytest_gpuenv.hooks.fixture import GpuEnv
 
-    return GpuEnv(_rouse(pytestconfig))
+    return GpuEnv(_wake_mid_run(pytestconfig))
 
 
-def _rouse(config: pytest.Config) -> RunState:
-    """Wake in the middle of a run that set no option."""
+def _wake_mid_run(config: pytest.Config) -> RunState:
+    """A run that set no option is past ``pytest_configure`` by now."""
     asleep = _STATE not in config.stash
     state = _wake(config, config.option)
     if asleep:
@@ -165,6 +165,6 @@ class _Sleeper:
 
     def _state(self) -> RunState | None:
         try:
-            return _rouse(self._config)
+            return _wake_mid_run(self._config)
         except Exception:  # The failing test's patches are in force. The next failure tries again.
             return None

@@ -53,18 +53,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    """Return the first few ``names``, and how many more there are."""
-    shown = ", ".join(clip(name, 60) for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
-
-
 def listing(items: Iterable[object], limit: int = 3) -> str:
     """Join words as a sentence would: "a, b and 4 more"."""
     words = list(dict.fromkeys(map(str, items)))
     if len(words) > limit + 1:
-        words[limit:] = [f"{len(words) - limit} more"]
+        words[limit:] = [f"{len(words) - limit:,} more"]
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The same as ``listing``, for names that are users' text."""
+    return listing((clip(name, 60) for name in names), most)
 
 
 def size(bytes: int) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pytest_gpuenv.model import USABLE, CheckResult
+from pytest_gpuenv.probe.registry import NVIDIA_ONLY, OPERATIONS
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Match
@@ -76,9 +77,9 @@ def explaining_check(match: Match, results: Mapping[str, CheckResult]) -> CheckR
 
 
 def _explains(result: CheckResult, match: Match, results: Mapping[str, CheckResult]) -> bool:
-    if result.id in ("driver", "device"):
+    if result.id in NVIDIA_ONLY:
         # A framework that works all the same (ROCm, say) shows that this is no obstacle.
-        if any(results[c].status == "passed" for c in ("torch", "cudnn", "cupy") if c in results):
+        if any(results[c].status == "passed" for c in OPERATIONS if c in results):
             return False
         if result.id == "driver" and match.id in _WITHOUT_A_DRIVER:
             return match.id != "cuda-unavailable" or bool(_NAMES_CUDA.search(match.line))

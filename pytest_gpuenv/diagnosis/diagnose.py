@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.facts import facts_of
 from pytest_gpuenv.model import CONTENTION, USABLE, CheckResult, Finding, Fix, Verdict
-from pytest_gpuenv.probe.registry import BUILT_IN
+from pytest_gpuenv.probe.registry import BUILT_IN, OPERATIONS
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Catalog
@@ -85,7 +85,7 @@ def _recognised(result: CheckResult, case: Case, catalog: Callable[[], Catalog])
         return replace(result, cause=matches[0].id)
     if result.facts.get("step", "").startswith("import"):
         return replace(result, cause="import-failed")
-    is_leaf = result.id in ("torch", "cudnn", "cupy")
+    is_leaf = result.id in OPERATIONS
     if is_leaf and "error" in result.facts and not _GPU_ERROR.search(error):
         # Nothing points at the GPU, so the check itself may be what is out of date.
         return replace(result, status="inconclusive")

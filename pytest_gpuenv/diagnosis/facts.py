@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.model import BROKEN
 from pytest_gpuenv.probe.needs import root_of
+from pytest_gpuenv.probe.registry import NVIDIA_ONLY
 
 _SYSTEMS = {"win32": "windows", "darwin": "macos"}
 
@@ -40,7 +41,7 @@ def facts_of(case: Case) -> dict[str, object]:
     on_rocm = any(build.backend == "rocm" for build in case.builds.values())
     for result in case.results.values():
         # A framework that is absent says nothing of the one that the failing test uses.
-        if result.id in ("driver", "device"):
+        if result.id in NVIDIA_ONLY:
             decided = not on_rocm and result.status != "inconclusive"
         else:
             decided = result.status == "passed" or root_of(result, case.results).status in BROKEN

@@ -16,12 +16,13 @@ from pytest_gpuenv.output.groups import (
     groups_of,
     is_text_only,
 )
+from pytest_gpuenv.probe.registry import NVIDIA_ONLY, OPERATIONS
 from pytest_gpuenv.text import clip, count, some
 
 Tone = Literal["plain", "good", "warn", "bad"]
 
 _NO_GPU = "No GPU here"
-_ON_DEVICE = ("device", "torch", "cudnn", "cupy")
+_ON_DEVICE = ("device", *OPERATIONS)
 _NOT_PASSED = ((BROKEN, "Broken"), ({"absent"}, "Absent"), ({"inconclusive"}, "Inconclusive"))
 _PARTY_NAMES: dict[Party, str] = {
     "code": "the code",
@@ -132,7 +133,7 @@ def _no_gpu(report: Report) -> bool:
     return any(
         check.status == "absent" and check.cause in causes - {UNMET}
         for check in report.checks
-        if check.id in ("driver", "device")
+        if check.id in NVIDIA_ONLY
     )
 
 

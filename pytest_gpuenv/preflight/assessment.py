@@ -15,11 +15,10 @@ from pytest_gpuenv.model import CheckResult, Finding
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.trials import with_tried_fixes
 from pytest_gpuenv.probe.builds import Build
+from pytest_gpuenv.probe.registry import NVIDIA_ONLY
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Catalog
-
-NVIDIA_ONLY = ("driver", "device")
 
 
 @dataclass(frozen=True)

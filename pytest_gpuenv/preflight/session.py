@@ -52,7 +52,7 @@ class Preflight:
         self._trials: dict[str, CheckResult] = {}
         self._asked: set[str] = set()
         self._head_start: Client | None = None
-        self._pinned = False
+        self._tests_have_begun = False
 
     def start(self) -> None:
         """Begin every check, so that the probe's imports overlap the suite's."""
@@ -105,7 +105,7 @@ class Preflight:
             self._await(["driver", "nvml"], _GLANCE_SECONDS)
             ids = ["driver"] if {"driver", "nvml"} <= set(self.measured) else []
         assessment = self.measure(ids, devices)
-        self._pinned = True
+        self._tests_have_begun = True
         return assessment
 
     def sample(self, ids: Collection[str]) -> dict[str, CheckResult]:
@@ -188,11 +188,11 @@ class Preflight:
 
     def _in_the_way(self, cause: str) -> bool:
         # Once tests are running, nothing can show that they are not the ones using the GPU.
-        return (self._pinned and cause in CONTENTION) or self._held_by_run(cause)
+        return (self._tests_have_begun and cause in CONTENTION) or self._held_by_run(cause)
 
     def _follow_environment(self) -> None:
         """Start over if a conftest has changed what a probe would see."""
-        if self._pinned:
+        if self._tests_have_begun:
             return
         now = self.surroundings
         now.refresh()

@@ -48,12 +48,23 @@ def _trial(
     key = digest([check_id, fix.environment])
     if key not in outcomes and len(outcomes) < MAX_TRIALS:
         environ = changed(prober.environ, fix.environment)
-        # A probe takes its sys.path from us, and not from the variable.
-        dropped = _python_path(prober.environ) - _python_path(environ)
-        sys_path = tuple(entry for entry in prober.sys_path if Path(entry).resolve() not in dropped)
+        sys_path = _sys_path_under(environ, prober)
         trial = replace(prober, environ=environ, sys_path=sys_path, cache_folder=None)
         outcomes[key] = trial.run([check_id])[check_id]
     return outcomes.get(key)
+
+
+def _sys_path_under(environ: Mapping[str, str], prober: Prober) -> tuple[str, ...]:
+    """A probe takes its ``sys.path`` from us, and not from the variable."""
+    dropped = _python_path(prober.environ) - _python_path(environ)
+    kept = []
+    # Each goes once, from the end: the ini's `pythonpath` may have put it in front as well.
+    for entry in reversed(prober.sys_path):
+        if (folder := Path(entry).resolve()) in dropped:
+            dropped.remove(folder)
+        else:
+            kept.append(entry)
+    return tuple(reversed(kept))
 
 
 def _python_path(environ: Mapping[str, str]) -> set[Path]:

@@ -1,4 +1,4 @@
-"""Which of a plan's checks still need a process. The server and each host have their own copy."""
+"""Which of a plan's checks still need a process. The server and each importer have a copy."""
 
 from __future__ import annotations
 
@@ -45,34 +45,36 @@ class Agenda:
         self._publish(result)
 
     def is_pending(self, check: Check) -> bool:
+        """Tell whether the check is wanted, and has no result yet."""
         wanted = with_needs(self._targets(), self._checks)
         return check.id in wanted and check.id not in self.results and not self.stopped()
 
-    def is_due(self, check: Check) -> bool:
-        """Settle the check without a process if that is possible; else say if it needs one."""
+    def settle(self, check: Check) -> None:
+        """Publish the check's result if it is blocked, has nothing to check, or is cached."""
         if not self.is_pending(check):
-            return False
+            return
         build = self.build_of(check)
-        settled = needs.blocked(check, self.results, build) or needs.missing(check, build)
-        if settled is None:
-            if not self._is_useful(check):
-                return False
-            settled = self._cache.load(check, self.results)
-        if settled:
-            self._publish(settled)
-        return settled is None
+        known = needs.blocked(check, self.results, build) or needs.missing(check, build)
+        if known is None and self._is_useful(check):
+            known = self._cache.load(check, self.results)
+        if known:
+            self._publish(known)
+
+    def needs_process(self, check: Check) -> bool:
+        self.settle(check)
+        return self.is_pending(check) and self._is_useful(check)
 
     def await_turn(self, check: Check) -> bool:
-        """Wait until the check may start, and say whether it is still due."""
-        needed = [self._checks[check_id] for check_id in check.needs]
-        if "device" in check.needs:  # A host can be ready before the server has got that far.
+        """Wait until the check may start, and say whether it then needs a process."""
+        if "device" in check.needs:  # An importer can be ready before the server has got that far.
             _wait_while(lambda: self.is_pending(self._checks["device"]))
-        if self.awaits_selection(check) and self.is_due(check):
+        if self.is_held_back(check) and self.needs_process(check):
             _wait_while(lambda: self._workspace.narrowed() is None and not self.stopped())
-        # A need that was selected only after its turn is left to another server, and so is this.
-        return self.is_due(check) and not any(map(self.is_pending, needed))
+        # The tests may be selected after a need's turn has passed. pytest then starts a new server.
+        needed = (self._checks[check_id] for check_id in check.needs)
+        return self.needs_process(check) and not any(map(self.is_pending, needed))
 
-    def awaits_selection(self, check: Check) -> bool:
+    def is_held_back(self, check: Check) -> bool:
         """Tell whether the check must not run on speculation, before the tests are selected."""
         # An earlier run did without it, so importing a framework for it is probably a waste.
         unlikely = check.framework and any(result.cached for result in self.results.values())
@@ -81,7 +83,7 @@ class Agenda:
         return self._plan.speculative and bool(unlikely or harmful)
 
     def stopped(self) -> bool:
-        # Hosts learn of pytest's death from the server's order.
+        # Importers learn of pytest's death from the server's order.
         if os.getpid() == self._server and self.orphaned() and not self._workspace.stopped():
             with suppress(OSError):
                 self._workspace.stop()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pytest_gpuenv.model import BROKEN, USABLE, CheckResult
 from pytest_gpuenv.probe.api import Check
 from pytest_gpuenv.probe.builds import Build
+from pytest_gpuenv.probe.registry import NVIDIA_ONLY
 
 # These use torch where it has CUDA, and the library itself where it has not.
 _FRAMEWORK_OPTIONAL = frozenset({"cudnn-install", "cudnn"})
@@ -31,7 +32,7 @@ def blocked(
 def _obstructs(need: CheckResult, check: Check, build: Build | None) -> bool:
     if need.status in USABLE:
         return False
-    if need.id in ("driver", "device") and build and build.backend == "rocm":
+    if need.id in NVIDIA_ONLY and build and build.backend == "rocm":
         return False
     # Our own kernel may be what is wrong, so a framework gets to try unless that would hang.
     return not (need.id == "device" and check.framework and need.status in ("failed", "crashed"))

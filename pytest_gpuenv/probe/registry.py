@@ -10,6 +10,10 @@ from pytest_gpuenv.probe.api import Check
 
 _CHECKS = "pytest_gpuenv.probe.checks"
 
+NVIDIA_ONLY = ("driver", "device")
+"""The checks that a ROCm build does without."""
+OPERATIONS = ("torch", "cudnn", "cupy")
+"""The checks that do a framework's work on the device. Each has its ``-install`` check."""
 IMPORTS = "imports"
 """The id of the check that ``gpu_imports`` adds."""
 

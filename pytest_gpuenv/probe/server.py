@@ -11,7 +11,8 @@ import os
 import shutil
 import sys
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
@@ -25,9 +26,10 @@ from pytest_gpuenv.probe.protocol import POLL_SECONDS, Workspace, python_command
 from pytest_gpuenv.probe.registry import BUILT_IN
 
 _NVML_SECONDS = 15
+_LOCK_PATIENCE_SECONDS = 0.1
 
 Group = tuple[Check, ...]
-"""Consecutive checks of one framework. A *host* imports it once, and then forks each."""
+"""Consecutive checks of one framework. An *importer* imports it once, and then forks each."""
 
 
 class Server:
@@ -43,11 +45,13 @@ class Server:
         groups = [tuple(g) for _, g in groupby(checks, lambda c: (c.framework, c.id in BUILT_IN))]
         self._run_due(tuple(check for check in checks if check.id == "driver"))
         early = self._early_groups(groups)
-        if len(early) > 1 and not self._device_lock:
-            self._device_lock = str(self._workspace.folder / "device.lock")
-        hosts = {group: self._start_host(group) for group in early}
+        # The server supervises the first framework's group, so only a later one runs beside it.
+        first = next((group for group in groups if group[0].framework), None)
+        if any(group is not first for group in early):
+            self._device_lock = self._device_lock or str(self._workspace.folder / "device.lock")
+        importers = {group: self._start_importer(group) for group in early}
         for group in groups:
-            self._run_group(group, hosts.get(group))
+            self._run_group(group, importers.get(group))
         self._workspace.events.append({"done": True})
         # Stay to remove the folder, which a killed pytest cannot.
         while not self._agenda.stopped():
@@ -61,28 +65,33 @@ class Server:
         # An import that made a context would lock out the rest.
         if has_exclusive_gpu(agenda.results):
             return []
-        for check in self._plan.checks:
-            if check.id == "device":  # If it is blocked, the frameworks may not be needed.
-                agenda.is_due(check)
-        # Another package's check may need any before it.
-        hosted = [group for group in groups if group[0].id in BUILT_IN and self._is_hosted(group)]
-        return [
-            group
-            for group in hosted[: 1 if self._plan.speculative else None]
-            if any(
-                not c.needs and agenda.is_due(c) and not agenda.awaits_selection(c) for c in group
-            )
+        # Once `device` is known to be blocked, so are the frameworks' checks that need it.
+        agenda.settle(BUILT_IN["device"])
+        # Other packages' checks keep their order, since they may need any earlier check.
+        importable = [
+            group for group in groups if group[0].id in BUILT_IN and self._has_importer(group)
         ]
 
-    def _is_hosted(self, group: Group) -> bool:
+        def can_start_now(check: Check) -> bool:
+            return (
+                not check.needs and agenda.needs_process(check) and not agenda.is_held_back(check)
+            )
+
+        return [
+            group
+            for group in importable[: 1 if self._plan.speculative else None]
+            if any(map(can_start_now, group))
+        ]
+
+    def _has_importer(self, group: Group) -> bool:
         build = self._agenda.build_of(group[0])
         return processes.CAN_FORK and build is not None and build.backend != "cpu"
 
-    def _start_host(self, group: Group) -> Attempt:
+    def _start_importer(self, group: Group) -> Attempt:
         framework, folder = str(group[0].framework), self._workspace.folder
-        attempt = Attempt(folder, f"host-{group[0].id}")
+        attempt = Attempt(folder, f"importer-{group[0].id}")
 
-        def host() -> None:
+        def importer() -> None:
             attempt.journal.append({"step": f"import {framework}"})
             _import_quickly(framework)
             if not _import_started_cuda():
@@ -91,19 +100,19 @@ class Server:
 
         first = next(filter(self._agenda.is_pending, group), group[0])
         self._workspace.events.append({"started": first.id})
-        attempt.follow(processes.fork(host, attempt.stderr_path))
+        attempt.follow(processes.fork(importer, attempt.stderr_path))
         return attempt
 
-    def _run_group(self, group: Group, host: Attempt | None) -> None:
+    def _run_group(self, group: Group, importer: Attempt | None) -> None:
         agenda, timeout = self._agenda, self._plan.timeout
-        if host is None and self._is_hosted(group) and any(map(agenda.await_turn, group)):
-            host = self._start_host(group)
-        if host:
-            host.watch(timeout, lambda: any(map(agenda.is_pending, group)))
-        if host and host.timed_out:
-            for check in filter(agenda.is_due, group):
-                agenda.record(check, host.result(check.id, timeout), [])
-        else:  # Whatever a host left, because its import failed, imports for itself.
+        if importer is None and self._has_importer(group) and any(map(agenda.await_turn, group)):
+            importer = self._start_importer(group)
+        if importer:
+            importer.watch(timeout, lambda: any(map(agenda.is_pending, group)))
+        if importer and importer.timed_out:
+            for check in filter(agenda.needs_process, group):
+                agenda.record(check, importer.result(check.id, timeout), [])
+        else:  # Whatever an importer left, because its import failed, imports for itself.
             self._run_due(group)
 
     def _run_due(self, group: Group) -> None:
@@ -117,6 +126,8 @@ class Server:
         folder = self._workspace.folder
         attempt = Attempt(folder, f"{os.getpid()}-{self._plan.checks.index(check)}")
         with self._device_turn(check):
+            if not self._agenda.is_pending(check):
+                return
             self._workspace.events.append({"started": check.id})
             if processes.CAN_FORK:
                 process = processes.fork(
@@ -132,12 +143,22 @@ class Server:
             files_used = attempt.said.get("files", [])
             self._agenda.record(check, attempt.result(check.id, timeout), files_used)
 
-    def _device_turn(self, check: Check) -> AbstractContextManager[object]:
+    @contextmanager
+    def _device_turn(self, check: Check) -> Iterator[None]:
+        """Hold the lock for device work, unless the check is called off while it waits."""
         if not (check.uses_device and self._device_lock):
-            return nullcontext()
-        from filelock import FileLock
+            yield
+            return
+        from filelock import FileLock, Timeout
 
-        return FileLock(self._device_lock)
+        lock = FileLock(self._device_lock)
+        while not lock.is_locked and self._agenda.is_pending(check):
+            with suppress(Timeout):
+                lock.acquire(_LOCK_PATIENCE_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 def _import_quickly(framework: str) -> None:

@@ -3,15 +3,16 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from pytest_gpuenv.diagnosis.install import describe_missing, elf, loader, variables
-from pytest_gpuenv.model import Finding
+from pytest_gpuenv.model import Finding, Fix
 from tests.install.miniature import compile_library
 
 SPARC = b"\x02\x00"
+
+SEARCH = "LD_LIBRARY_PATH"
 
 
 @pytest.mark.parametrize(
@@ -95,11 +96,19 @@ def test_provenance_reads_a_version_from_the_files_name(mini, tmp_path):
     assert said == f"{real} (no known package, version 580.95.05; found by LD_LIBRARY_PATH)"
 
 
-def test_a_fix_that_adds_an_entry_does_not_put_back_one_that_another_drops(mini):
-    path = mini.root / "old/nccl/libnccl.so.2"
-    case = mini.case(LD_LIBRARY_PATH=f"{path.parent}:/keep")
-    fixes = variables.drop_entry_fix(path, case), variables.add_entries_fix([Path("/new")], case)
-    findings = variables.with_agreeing_fixes([Finding("", "", "", (), (f,)) for f in fixes], case)
-    for finding in findings:
-        assert finding.fixes[0].environment == {"LD_LIBRARY_PATH": "/keep:/new"}
-        assert finding.fixes[0].text == f"{fixes[0].text} {fixes[1].text}"
+@pytest.mark.parametrize(
+    ("changes", "joined"),
+    [
+        ([{SEARCH: "/keep"}, {SEARCH: "/old:/keep:/new"}], {SEARCH: "/keep:/new"}),
+        ([{SEARCH: "/wsl:/old;/keep"}, {SEARCH: "/keep"}], {SEARCH: "/wsl:/keep"}),
+        (
+            [{SEARCH: "/keep", "LD_PRELOAD": "b"}, {SEARCH: "/old"}, {"LD_PRELOAD": "a"}],
+            {SEARCH: None, "LD_PRELOAD": None},
+        ),
+    ],
+)
+def test_no_findings_fix_undoes_anothers(mini, changes, joined):
+    case = mini.case(LD_LIBRARY_PATH="/old;/keep", LD_PRELOAD="a b")
+    findings = [Finding("", "", "", (), (Fix("Do.", environment=each),)) for each in changes]
+    for finding in variables.with_agreeing_fixes(findings, case):
+        assert finding.fixes[0].environment == joined

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.install.miniature import compile_library, register
+from tests.install.miniature import compile_cudnn, compile_library, register
+from tests.plugin.suite import Suite
 
 STUB = "int cuInit() { return 34; } int cuDriverGetVersion() { return 34; }"
 
@@ -256,3 +257,22 @@ def test_one_command_mends_the_driver_and_the_install(mini, simulator, tmp_path)
     for finding in findings[:2]:
         assert words(finding) == ["export", f"LD_LIBRARY_PATH={simulator.libraries}"]
         assert finding["fixes"][0]["verified"]
+
+
+@pytest.mark.parametrize("also_in_ini", [False, True])
+def test_dropping_a_pythonpath_entry_is_verified_only_if_that_removes_it(
+    mini, tmp_path, also_in_ini
+):
+    old = tmp_path / "vendored"
+    library = compile_cudnn(old / "nvidia/cudnn/lib", 90100)
+    register(old, "nvidia-cudnn-cu12", "9.1.0", list(library.parent.iterdir()))
+    torch = mini.site / "torch/__init__.py"
+    preload = f"import ctypes, sys\nif {str(old)!r} in sys.path: ctypes.CDLL({str(library)!r})\n"
+    torch.write_text(preload + torch.read_text())
+    suite = Suite(tmp_path)
+    suite.env["PYTHONPATH"] = f"{old}:{mini.site}"
+    suite.ini(f"pythonpath = {old}" * also_in_ini)
+    suite.write("@pytest.mark.gpuenv('cudnn-install')\ndef test_it(): pass")
+    [finding] = suite.preflight().report["findings"]
+    assert words(finding) == ["export", f"PYTHONPATH={mini.site}"]
+    assert finding["fixes"][0]["verified"] != also_in_ini

@@ -44,7 +44,7 @@ def test_identical_hosts_and_workers_are_folded():
     assert shown(check_table, healthy(checks=HEALTHY + slower)) == shown(check_table, healthy())
     checks = on("a", HEALTHY) + on("b", DRIVERLESS) + on("c", slower)
     lines = shown(check_table, healthy(checks=checks))
-    assert [line for line in lines if line.startswith("On ")] == ["On b:", "On a, c:"]
+    assert [line for line in lines if line.startswith("On ")] == ["On b:", "On a and c:"]
 
 
 def test_closing_summary():

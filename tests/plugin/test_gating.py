@@ -436,3 +436,7 @@ def test_a_framework_whose_files_are_gone_is_broken_and_not_absent(suite):
     outcome = suite.preflight()
     assert (outcome.tests, outcome.report["verdict"]) == ({"test_it": "xfailed"}, "broken")
     assert "its files are gone [import-failed]" in outcome.reason("test_it")
+    suite.write("def test_it(): import cupy")
+    suite.write("import cupy", "test_module.py")
+    outcome = suite.preflight("--gpu-policy=try")
+    assert [gated["action"] for gated in outcome.report["gated"]] == ["skip", "xfail"]

@@ -1,12 +1,27 @@
 import signal
+import time
 
 import pytest
 
+from tests.install.miniature import compile_library
 from tests.plugin.suite import eventually
 
 TWO = "@pytest.mark.gpu\ndef test_gpu(): raise SystemError\ndef test_cpu(): pass\n"
 SURVIVED = {"test_gpu": "xfailed", "test_cpu": "passed"}
 NO_FORK = "import os, sys\nif 'pytest_gpuenv.probe' in ' '.join(sys.orig_argv): del os.fork\n"
+SLOW_CUDNN = """
+#include <dlfcn.h>
+#include <unistd.h>
+unsigned long cudnnGetVersion(void) { return 7605; }
+int cudnnDestroy(void *handle) { return 0; }
+int cudnnCreate(void **handle) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    ((int (*)(int))dlsym(driver, "cuInit"))(0);
+    int code = ((int (*)(void **, int))dlsym(driver, "cuDevicePrimaryCtxRetain"))(handle, 0);
+    usleep(700000);
+    return code;
+}
+"""
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
@@ -152,3 +167,26 @@ def test_check_names_the_import_that_it_waits_for(suite):
     outcome = suite.gpuenv("check", "--timeout=4")
     assert "waiting for the torch-install check" in outcome.output
     assert "cupy passed" in outcome.text
+
+
+def test_cupys_importer_does_not_use_the_device_beside_the_servers_own_checks(suite):
+    suite.machine(slow="cuLaunchKernel:0.2")
+    suite.install(cupy=True)
+    compile_library(suite.packages / "nvidia/cudnn/lib/libcudnn.so.7", SLOW_CUDNN)
+    suite.write("@pytest.mark.gpuenv('cudnn', 'cupy')\ndef test_it(): pass")
+    assert suite.preflight().tests == {"test_it": "passed"}
+    assert suite.gpuenv("check").code == 0
+    assert not suite.simulator.overlapped()
+
+
+def test_no_process_outlives_a_killed_check_that_waits_for_the_device(suite):
+    suite.machine()
+    suite.install(torch={"init_on_import": True}, cupy={"hang": "raw"})
+    command = [suite.python, "-m", "pytest_gpuenv", "check", "--timeout=300"]
+    with suite.start(command) as process:
+        assert eventually(lambda: "cupy.raw" in suite.steps())
+        # The importer and torch-install have imported it. Its next check waits for the lock.
+        assert eventually(lambda: suite.steps().count("torch.import") >= 2)
+        time.sleep(1)
+        process.kill()
+    assert eventually(lambda: not suite.processes())

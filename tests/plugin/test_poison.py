@@ -195,3 +195,28 @@ def test_no_restart_on_an_exclusive_gpu(suite):
     outcome = suite.preflight(RESTART)
     assert (outcome.code, outcome.tests["test_victim"]) == (1, "skipped")
     assert "exclusive-mode GPU" in outcome.text
+
+
+def test_cuda_that_a_hook_started_between_quick_tests_is_watched(suite):
+    hook = "def pytest_runtest_logstart(nodeid):\n if 'culprit' in nodeid: simcuda.work()"
+    suite.write(f"import simcuda\n{hook}", "conftest.py")
+    suite.write("""
+        import simcuda, time
+        @pytest.mark.parametrize("number", range(50))
+        def test_quick(number): pass
+        def test_culprit(): simcuda.poison(sync=False)
+        def test_innocent(): time.sleep(0.01)
+    """)
+    assert list(suite.run("--gpu-on-poison=skip").failures) == ["test_culprit"]
+
+
+def test_a_mark_that_a_class_got_after_collection_spares_its_victims(suite):
+    suite.write("""
+        import simcuda
+        @pytest.fixture(scope="class", autouse=True)
+        def mark(request): request.node.add_marker(pytest.mark.gpu)
+        class TestIt:
+            def test_culprit(self): simcuda.poison(sync=False)
+            def test_victim(self): simcuda.work()
+    """)
+    assert suite.preflight().tests == {"test_culprit": "failed", "test_victim": "skipped"}

@@ -10,6 +10,7 @@ from pathlib import Path
 from pytest_gpuenv.diagnosis.case import Case
 from pytest_gpuenv.diagnosis.install import packages
 from pytest_gpuenv.model import BROKEN, CheckResult, Fix
+from pytest_gpuenv.probe.registry import OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -110,5 +111,5 @@ class Subject:
 
 def subjects(case: Case) -> list[Subject]:
     """Return the install checks that ran and found something to examine."""
-    results = (case.results.get(f"{name}-install") for name in ("torch", "cudnn", "cupy"))
+    results = (case.results.get(f"{name}-install") for name in OPERATIONS)
     return [Subject(r, case) for r in results if r and r.status not in {"absent", "blocked"}]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,31 +35,36 @@ def add_entries_fix(folders: Sequence[Path], case: Case) -> Fix:
 
 
 def with_agreeing_fixes(findings: Sequence[Finding], case: Case) -> list[Finding]:
-    """Join the best fixes that set one variable: apart, each command would undo the other."""
-    best = [finding.fixes[0] for finding in findings if finding.fixes]
-    agreed = []
-    for finding in findings:
-        own = SEPARATORS.keys() & (finding.fixes[0].environment if finding.fixes else ())
-        sharers = [fix for fix in best if not own.isdisjoint(fix.environment)]
-        if len(sharers) > 1:
-            finding = replace(finding, fixes=(_joined(sharers, case), *finding.fixes[1:]))
-        agreed.append(finding)
-    return agreed
+    """If two findings' best fixes set one variable, each would undo the other. Join them all."""
+    best = {
+        index: finding.fixes[0]
+        for index, finding in enumerate(findings)
+        if finding.fixes and SEPARATORS.keys() & finding.fixes[0].environment
+    }
+    values: dict[str, list[str | None]] = {}
+    for fix in best.values():
+        for variable, value in fix.environment.items():
+            values.setdefault(variable, []).append(value)
+    if all(len(wanted) == 1 for wanted in values.values()):
+        return list(findings)
+    text = " ".join(dict.fromkeys(fix.text for fix in best.values()))
+    joined = Fix(text, environment={name: _merged(name, values[name], case) for name in values})
+    return [
+        replace(finding, fixes=(joined, *finding.fixes[1:])) if index in best else finding
+        for index, finding in enumerate(findings)
+    ]
 
 
-def _joined(fixes: Sequence[Fix], case: Case) -> Fix:
-    environment: dict[str, str | None] = {}
-    for variable in SEPARATORS:
-        values = [fix.environment[variable] for fix in fixes if variable in fix.environment]
-        now = entries(variable, case)
-        first, kept, last = [], now, []
-        for wanted in (value.split(":") if value else [] for value in values):
-            if len(wanted) <= len(now):
-                kept = [entry for entry in kept if entry in wanted]
-            elif wanted[: len(now)] == now:
-                last += wanted[len(now) :]
-            else:
-                first += wanted[: len(wanted) - len(now)]
-        if values:
-            environment[variable] = ":".join(dict.fromkeys([*first, *kept, *last])) or None
-    return Fix(" ".join(dict.fromkeys(fix.text for fix in fixes)), environment=environment)
+def _merged(variable: str, values: Sequence[str | None], case: Case) -> str | None:
+    """Each value drops some of the variable's entries, adds to its end, or puts one first."""
+    now = entries(variable, case)
+    first, kept, last = [], now, []
+    for value in values:
+        wanted = re.split(SEPARATORS[variable], value) if value else []
+        if not set(now) <= set(wanted):
+            kept = [entry for entry in kept if entry in wanted]
+        elif wanted[: len(now)] == now:
+            last += wanted[len(now) :]
+        else:
+            first.append(wanted[0])
+    return ":".join(dict.fromkeys([*first, *kept, *last])) or None

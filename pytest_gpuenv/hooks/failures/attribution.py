@@ -42,8 +42,8 @@ class Attribution:
         state = self._state
         if (missing := _NOT_INSTALLED.match(text)) and self._imported_by_the_suite():
             results = state.measure([f"{missing[1]}-install"]).results
-            result = results[f"{missing[1]}-install"]
-            return obstacle_of(result, results) if result.cause == "not-installed" else None
+            is_there = missing[1] in state.preflight.surroundings.builds
+            return None if is_there else obstacle_of(results[f"{missing[1]}-install"], results)
         matches = state.match(text)
         if not matches:
             return None

@@ -17,25 +17,27 @@ if TYPE_CHECKING:
     from pytest_gpuenv.hooks.watches.poison import PoisonWatch
     from pytest_gpuenv.preflight.obstacles import Obstacle
 
-# Seconds. Starting CUDA takes far longer, and looking for it would slow a suite of tiny tests.
-_NO_TIME_FOR_CUDA = 0.00025
+# Seconds from one phase's end to the next's. Looking for the driver would slow such tiny tests.
+_NO_TIME_TO_START_CUDA = 0.0005
 
 
 class Examiner:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.watch: PoisonWatch | None = None
+        self._last_stop = 0.0
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        watch = self.watch
-        if watch and (
-            watch.has_driver or call.excinfo or not 0 < call.duration < _NO_TIME_FOR_CUDA
-        ):
-            watch.after_phase(item, report)
+        if watch := self.watch:
+            # A frozen clock gives 0, which says nothing.
+            was_instant = 0 < call.stop - self._last_stop < _NO_TIME_TO_START_CUDA
+            self._last_stop = call.stop
+            if watch.driver_is_loaded or call.excinfo or not was_instant:
+                watch.after_phase(item, report)
         if report.outcome == "failed":
             self.examine_test(item, call, report)
             if self._state.in_forked_test:

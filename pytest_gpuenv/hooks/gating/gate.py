@@ -47,6 +47,7 @@ class Gate:
         self._state = state
         self._reader = reader
         self._prepared = False
+        # Not None where pytest.main() was called from an `except` block.
         self._callers_error = sys.exc_info()[1]
         self._assessment: Assessment | None = None
         self._obstacles: dict[Requirement, Obstacle | None] = {}
@@ -105,7 +106,8 @@ class Gate:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._state.current = item
         self._marks_seen = len(item.own_markers)
-        if self._candidates is None or id(item) in self._candidates:
+        # After a poisoning, a mark that was added since the collection counts too.
+        if self._candidates is None or id(item) in self._candidates or self._state.poisoner:
             self._apply(item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

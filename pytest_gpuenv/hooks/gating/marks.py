@@ -17,6 +17,7 @@ from pytest_gpuenv.preflight.requirement import Requirement, RequirementError, f
 from pytest_gpuenv.probe.builds import FRAMEWORKS
 
 _PACKAGES = {"torch": "torch", "cupy": "cupy", "cupyx": "cupy"}
+_DEVICES_OF_MARK = {"gpu": 1, "cuda": 1, "multi_gpu": 2}
 _NAME = attrgetter("name")
 _CUDA_DEVICE = re.compile(r"cuda(?::(\d+))?")
 
@@ -32,7 +33,7 @@ class MarkReader:
         self._named = {"cudnn": Requirement(("cudnn",)), "cupy": Requirement(("cupy",))}
         self._named |= {name: needs.read(checks) for name, needs in settings.markers.items()}
         self._paths = [(_glob(path), needs.read(checks)) for path, needs in settings.paths.items()]
-        self._mark_names = {*self._named, "gpuenv", "gpu", "cuda", "multi_gpu"}
+        self._mark_names = {*self._named, *_DEVICES_OF_MARK, "gpuenv"}
         self._is_device_parameter = cache(settings.parameters.match)
         self._by_path: dict[Path, Requirement | None] = {}
         self._by_module: dict[object, tuple[str, ...]] = {}
@@ -80,9 +81,9 @@ class MarkReader:
                 return from_arguments(mark.args, mark.kwargs, self._state.preflight.prober.checks)
             except RequirementError as error:
                 raise RequirementError(f"@pytest.mark.gpuenv: {error}") from None
-        if mark.name == "cuda" or (mark.name == "gpu" and not self._only_another_vendor):
-            return self._any_framework(item, 1)
-        return self._any_framework(item, 2) if mark.name == "multi_gpu" else None
+        if mark.name not in _DEVICES_OF_MARK or (mark.name == "gpu" and self._only_another_vendor):
+            return None
+        return self._any_framework(item, _DEVICES_OF_MARK[mark.name])
 
     def _any_framework(self, item: pytest.Item, devices: int) -> Requirement:
         # A module may reach a ROCm build through the package that it tests.

@@ -18,7 +18,7 @@ class PoisonWatch:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self._context = state.context
-        self.has_driver = False
+        self.driver_is_loaded = False
         self._memory_noted = 0.0
         self._culprit_failed = False
         self._tainted = False
@@ -27,15 +27,15 @@ class PoisonWatch:
         """What an import did is no test's fault."""
         if self._state.forks:
             self._state.forks.notice("a plugin or a conftest's hook")
-        self.has_driver = self._context.driver() is not None
+        self.driver_is_loaded = self._context.driver() is not None
         if self._ask():
             self._state.poisoner = "something before the first test"
 
     def after_phase(self, item: pytest.Item, report: pytest.TestReport) -> None:
         """The examiner calls this, since a hook wrapper of its own would cost every test."""
-        self.has_driver = self._context.driver() is not None
+        self.driver_is_loaded = self._context.driver() is not None
         # After a setup that passed, the call is soon enough.
-        if not self.has_driver or (report.when == "setup" and report.passed):
+        if not self.driver_is_loaded or (report.when == "setup" and report.passed):
             return
         if self._state.forks:
             self._state.forks.after_phase()

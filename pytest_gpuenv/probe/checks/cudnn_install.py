@@ -12,7 +12,7 @@ from pathlib import Path
 from pytest_gpuenv.probe.api import CheckAbsent, CheckFailed, Probe
 from pytest_gpuenv.probe.builds import find_build
 from pytest_gpuenv.probe.checks import cudnn_library
-from pytest_gpuenv.probe.checks.loaded import has_driver, loaded_libraries, loading
+from pytest_gpuenv.probe.checks.loaded import driver_loads, loaded_libraries, loading
 
 MAIN_LIBRARY = re.compile(r"libcudnn(-\w+)?\.so[\d.]*|cudnn64_\d+\.dll")
 
@@ -105,7 +105,7 @@ def _check_parts(probe: Probe, library: ctypes.CDLL, major: int) -> None:
         probe.facts(cuda=_dotted((cuda_major, rest // 10)))
     required = required_parts(major, os.environ)
     # The functions call cuInit if they can. Where they can, the cudnn check reaches them.
-    functions = {} if has_driver() else VERSION_CHECKS.get(major, {})
+    functions = {} if driver_loads() else VERSION_CHECKS.get(major, {})
     stamps: set[int] = set()
     for part in (*required, *(NEWER_ENGINES if major == 9 else ())):
         probe.facts(part=part)

@@ -41,7 +41,7 @@ def _mapped_files() -> set[str]:
     return {line.split(maxsplit=5)[-1] for line in maps.splitlines()}
 
 
-def has_driver() -> bool:
+def driver_loads() -> bool:
     """Tell whether a library that calls cuInit would reach a driver. This starts nothing."""
     try:
         ctypes.CDLL(LIBRARY_NAME)

@@ -6,7 +6,7 @@ import ctypes
 from pathlib import Path
 
 from pytest_gpuenv.probe.api import CheckAbsent, Probe
-from pytest_gpuenv.probe.checks.loaded import has_driver, loading
+from pytest_gpuenv.probe.checks.loaded import driver_loads, loading
 
 # torch opens this at the first linear algebra call on a GPU. It brings in cuSOLVER.
 LINALG = "libtorch_cuda_linalg.so"
@@ -32,7 +32,7 @@ def check(probe: Probe) -> str:
 
     linalg = Path(torch.__file__).parent / "lib" / LINALG
     # Loading it starts MAGMA, which calls cuInit if it can. The diagnosis then reads it instead.
-    if (linalg.exists() or linalg.is_symlink()) and not has_driver():
+    if (linalg.exists() or linalg.is_symlink()) and not driver_loads():
         with loading(probe, f"load {LINALG}"):
             ctypes.CDLL(str(linalg))
     return f"{name}, CUDA {torch.version.cuda}"
