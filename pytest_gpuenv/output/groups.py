@@ -94,13 +94,17 @@ class Group:
     @property
     def blame(self) -> str:
         """Who must act, most often charged first: one cause can have several owners."""
-        charges = Counter(str(charge_of(item)) for item in self.findings)
-        charges.update(str(charge_of(item)) for item in self.all_failures)
+        charges = Counter(map(charge_of, self.findings)) + Counter(
+            map(charge_of, self.all_failures)
+        )
         if len(charges) > 1:
-            del charges["earlier test"]  # Victims add nothing to their culprit.
+            del charges[Charge("earlier test")]  # Victims add nothing to their culprit.
+        for party, proven in list(charges):
+            if not proven and Charge(party) in charges:
+                charges[Charge(party)] += charges.pop(Charge(party, proven))
         if not charges:
             return "earlier test" if self.cause == POISONED else "machine"
-        return ", ".join(charge for charge, _ in charges.most_common())
+        return ", ".join(str(charge) for charge, _ in charges.most_common())
 
     @property
     def reason(self) -> str:

@@ -224,7 +224,9 @@ def _tests(report: Report, groups: list[Group]) -> list[str]:
     elif not run.tests_run:
         facts.append(f"No test ran{rest}.")
     elif report.checks:
-        facts.append(f"No GPU test ran{rest}." if rest else "No test with a GPU mark ran.")
+        # Under the `try` policy, marked tests run without their GPU.
+        unmarked = not rest and report.verdict == "ok"
+        facts.append("No test with a GPU mark ran." if unmarked else f"No GPU test ran{rest}.")
     if run.exit_code and run.ending == "finished" and not (report.failures or run.unmet):
         facts.append(f"pytest exited with {run.exit_code}.")
     return facts

@@ -153,3 +153,8 @@ def test_hosts_are_named_only_when_there_are_several():
     summary = summarize(replace(alone, checks=alone.checks + on("a", HEALTHY)))
     assert summary.groups[0].hosts == ["b"]
     assert "Broken: cudnn-install on b." in summary.facts
+
+
+def test_a_guess_adds_nothing_to_the_same_blame_measured():
+    [group] = summarize(driverless(GUESSED, MEASURED)).groups
+    assert group.blame == "machine"

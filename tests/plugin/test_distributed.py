@@ -65,7 +65,7 @@ def test_gating_and_notes_cross_to_the_controller(suite):
     outcome = run(suite, "-n2")
     assert len(outcome.report["gated"]) == 9
     assert [finding["cause"] for finding in outcome.report["findings"]] == ["no-driver"]
-    assert "need a GPU and do not say so" in outcome.text
+    assert "need a GPU, and have no mark that gpuenv knows" in outcome.text
     assert outcome.details("test_conv").count("gpuenv: cudnn-not-initialized") == 1
 
 

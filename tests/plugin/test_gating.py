@@ -440,3 +440,11 @@ def test_a_framework_whose_files_are_gone_is_broken_and_not_absent(suite):
     suite.write("import cupy", "test_module.py")
     outcome = suite.preflight("--gpu-policy=try")
     assert [gated["action"] for gated in outcome.report["gated"]] == ["skip", "xfail"]
+
+
+def test_gpu_paths_may_be_absolute_and_one_that_leads_nowhere_is_named(suite):
+    suite.write("def test_it(): pass", "gpu/test_it.py")
+    suite.ini(f"gpu_paths =\n {suite.folder}/gpu/**: device\n gpus/test_*.py: cupy\n **/far: cupy")
+    outcome = suite.preflight()
+    assert outcome.tests == {"test_it": "skipped"}
+    assert outcome.report["notices"] == [f"gpu_paths: there is no gpus/test_*.py in {suite.folder}"]

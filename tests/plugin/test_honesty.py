@@ -170,3 +170,39 @@ def test_gated(): pass
 """)
     outcome = suite.preflight("--gpu-on-poison=restart", option)
     assert list(outcome.tests.values()) == ["failed", "failed", "passed", "skipped"]
+
+
+@pytest.mark.parametrize("options", [[], ["--gpu-preflight"]], ids=["no-flag", "preflight"])
+def test_a_bug_in_a_fall_back_is_not_put_on_the_machine(suite, options):
+    suite.write(f"""
+        def test_fall_back():
+            try: raise {NO_DRIVER}
+            except RuntimeError: [].appendd(1)
+        def test_wrapped():
+            try: raise {NO_DRIVER}
+            except RuntimeError as error: raise OSError("cannot start") from error
+    """)
+    outcome = suite.run(*options)
+    blames = {name: failure["blame"] for name, failure in outcome.failures.items()}
+    assert blames == {"test_fall_back": "unknown", "test_wrapped": "environment"}
+    assert "while this error was being handled" in outcome.details("test_fall_back")
+
+
+@pytest.mark.parametrize(("driver", "blame"), [(False, "unknown"), (True, "code")])
+def test_asserting_that_cuda_is_there_is_no_bug_where_it_is_not(suite, driver, blame):
+    if driver:
+        suite.machine()
+    suite.install(torch=True)
+    suite.write("""
+        import torch
+        def test_devices(): assert torch.cuda.device_count() == 8
+        def test_bug(): assert 1 == 2
+    """)
+    outcome = suite.preflight()
+    assert [failure["blame"] for failure in outcome.failures.values()] == [blame, "code"]
+    assert ("[no-driver]" in outcome.details("test_devices")) != driver
+
+
+def test_a_marked_test_that_passed_without_its_gpu_is_not_said_not_to_have_run(suite):
+    suite.write("@pytest.mark.cuda\ndef test_it(): pass")
+    assert "No GPU test ran." in suite.preflight("--gpu-policy=try").text

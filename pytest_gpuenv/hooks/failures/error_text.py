@@ -15,20 +15,25 @@ _LONGEST = 200_000
 _ASSERT_OPERANDS = re.compile(r"(?ms)^\s*assert .*|Regex pattern (did not match|['\"]).*")
 _LAST_TRACEBACK = re.compile(r"(?s)\A.*Traceback \(most recent call last\):\n")
 _WARNING_LINE = re.compile(r"(?m)^.*\wWarning: .*\n?")
+_GPU_QUERY = re.compile(r"cuda\.(is_available|device_count)\(|getDeviceCount\(")
 _VERDICTS = (AssertionError, pytest.fail.Exception)
 _LIBRARY_FOLDERS = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _COMPARING_MODULES = ("unittest.", "numpy.testing", "_pytest.")
 
 
-def everything(error: BaseException) -> str:
-    """Return the messages of the error, of its chain, and of its group's members."""
+def everything(error: BaseException, handled: bool = True) -> str:
+    """Return the messages of the error, of its chain, and of its group's members.
+
+    The chain has the errors that it was raised ``from`` and, with ``handled``, those that were
+    only being handled at the time.
+    """
     seen: dict[int, BaseException] = {}
     pending: list[BaseException | None] = [error]
     while pending:
         link = pending.pop()
         if link is not None and id(link) not in seen:
             seen[id(link)] = link
-            pending += [_context(link), *_members(link)]
+            pending += [_context(link) if handled else link.__cause__, *_members(link)]
     return "\n".join(map(_message, reversed(seen.values())))
 
 
@@ -80,6 +85,14 @@ def causes(error: BaseException) -> list[BaseException]:
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
         chain.append(cause)
     return chain
+
+
+def asserts_a_gpu(error: BaseException) -> bool:
+    """Tell whether the error is that of a line such as ``assert torch.cuda.is_available()``."""
+    if not isinstance(error, AssertionError):
+        return False
+    last = traceback.extract_tb(error.__traceback__, limit=-1)
+    return any(_GPU_QUERY.search(frame.line or "") for frame in last)
 
 
 def without_warnings(text: str) -> str:

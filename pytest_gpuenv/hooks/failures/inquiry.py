@@ -16,10 +16,10 @@ from pytest_gpuenv.hooks.failures.notes import compose
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Fix
+from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Advice, Match
-    from pytest_gpuenv.preflight.obstacles import Obstacle
 
 Conclusion = tuple[Failure, str]
 """A failure and its note, which is empty for an ordinary one."""
@@ -43,8 +43,9 @@ class Inquiry:
     ) -> None:
         self._state = state
         self._text = error if isinstance(error, str) else error_text.everything(error)
+        self._raised = None if isinstance(error, str) else error
         measuring = state.settings.preflight and not state.faulty
-        self._error = error if measuring and not isinstance(error, str) else None
+        self._error = self._raised if measuring else None
         self._standing = item.stash.get(STANDING, None) if item else None
         self._path = item.path if item and not self._standing else None
         self._poisoning = item.stash.get(POISONING, None) if item else None
@@ -78,6 +79,16 @@ class Inquiry:
         match = self._match()
         if match:
             return self._recognised(failure, match)
+        return self._ordinary(failure)
+
+    def _ordinary(self, failure: Failure) -> Conclusion:
+        """No record matches. That is the code's fault only if the test had what it needs."""
+        if self._error and error_text.asserts_a_gpu(self._error):
+            results = self._state.measure(["driver"]).results
+            if self._state.facts().get("driver_ok") is False:  # It is not known on ROCm.
+                here = (str(obstacle_of(results["driver"], results)),)
+                note = compose("This test asserts that CUDA is there.", here)
+                return replace(failure, blame="unknown"), note
         lacked_something = self._standing and self._standing.obstacle
         return replace(failure, blame="unknown") if lacked_something else failure, ""
 
@@ -151,8 +162,17 @@ class Inquiry:
         if not self._state.match(self._text, self._facts):
             self._here.append(f"Not in the exception, but in captured stderr: {match.line}")
             blame = "unknown"
+        elif not failure.measured and self._was_only_handled():
+            self._here.append(f"The test failed while this error was being handled: {match.line}")
+            blame = "unknown"
         failure = replace(failure, cause=match.id, blame=blame, message=match.line)
         return self._noted(failure, match.advice)
+
+    def _was_only_handled(self) -> bool:
+        """A fall-back to the CPU, say, may have a bug of its own."""
+        if self._raised is None or self._raised.__context__ is None:
+            return False
+        return not self._state.match(error_text.everything(self._raised, handled=False))
 
     def _observe(self, match: Match) -> None:
         """Gather what tells the match's causes apart."""

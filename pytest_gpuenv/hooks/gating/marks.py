@@ -12,9 +12,12 @@ from types import FunctionType, ModuleType
 
 import pytest
 
+from pytest_gpuenv.hooks.gating.globs import Glob
+from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError, from_arguments
 from pytest_gpuenv.probe.builds import FRAMEWORKS
+from pytest_gpuenv.text import some
 
 _PACKAGES = {"torch": "torch", "cupy": "cupy", "cupyx": "cupy"}
 _DEVICES_OF_MARK = {"gpu": 1, "cuda": 1, "multi_gpu": 2}
@@ -32,7 +35,10 @@ class MarkReader:
         self.required = settings.require.read(checks) if settings.require else None
         self._named = {"cudnn": Requirement(("cudnn",)), "cupy": Requirement(("cupy",))}
         self._named |= {name: needs.read(checks) for name, needs in settings.markers.items()}
-        self._paths = [(_glob(path), needs.read(checks)) for path, needs in settings.paths.items()]
+        root = state.config.rootpath
+        self._paths = [(Glob(p, root), needs.read(checks)) for p, needs in settings.paths.items()]
+        if lost := [glob.pattern for glob, _ in self._paths if not glob.base.exists()]:
+            state.tell(News(notices=(f"gpu_paths: there is no {some(lost)} in {root}",)))
         self._mark_names = {*self._named, *_DEVICES_OF_MARK, "gpuenv"}
         self._is_device_parameter = cache(settings.parameters.match)
         self._by_path: dict[Path, Requirement | None] = {}
@@ -68,9 +74,7 @@ class MarkReader:
 
     def of_path(self, path: Path) -> Requirement | None:
         if path not in self._by_path:
-            root = self._state.config.rootpath
-            name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
-            self._by_path[path] = _all_of([n for glob, n in self._paths if glob.fullmatch(name)])
+            self._by_path[path] = _all_of([n for glob, n in self._paths if glob.covers(path)])
         return self._by_path[path]
 
     def _of_mark(self, mark: pytest.Mark, item: pytest.Item) -> Requirement | None:
@@ -136,10 +140,3 @@ def _all_of(parts: list[Requirement]) -> Requirement | None:
     for part in parts:
         whole = whole & part if whole else part
     return whole
-
-
-def _glob(pattern: str) -> re.Pattern[str]:
-    """``*`` stays within a folder and ``**`` does not. A folder stands for all below it."""
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    pieces = re.split(r"(\*\*/?|\*|\?)", pattern.replace("\\", "/").removeprefix("./").rstrip("/"))
-    return re.compile("".join(wildcards.get(p) or re.escape(p) for p in pieces) + "(?:/.*)?")

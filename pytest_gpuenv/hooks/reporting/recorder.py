@@ -23,7 +23,8 @@ _FALLBACK = re.compile(
 )
 _MOST_FALLBACKS = 20
 _UNMARKED = (
-    "some tests need a GPU and do not say so: use gpu_markers, gpu_paths or --gpu-policy=try"
+    "some tests need a GPU, and have no mark that gpuenv knows: "
+    "use gpu_markers, gpu_paths or --gpu-policy=try"
 )
 
 
