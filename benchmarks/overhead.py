@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +66,7 @@ class Row:
     measured: list[str]
     baseline: list[str]
     files: dict[str, str] = field(default_factory=dict)
+    warming: list[str] = field(default_factory=list)
     driver: bool = False
     pairs: int = 20
     together: bool = False
@@ -100,6 +101,8 @@ ROWS = {
         PYTEST + ON,
         PYTEST + OFF,
         {"test_a.py": MANY.format(50_000, "pass")},
+        # Or the probe imports torch in every run, which on one core would not be in the background.
+        warming=["--gpu-require=torch-install"],
         driver=True,
         pairs=5,
         together=True,
@@ -153,12 +156,13 @@ def measure(row, folder, libraries):
     if row.driver:
         env.update(simulator.Simulator(libraries, folder / "machine").env())
     run = partial(run_once, row=row, folder=suite, env=env)
-    pairs = []
+    commands, pairs = [row.measured, row.baseline], []
+    for command in (row.measured + row.warming, row.baseline):  # These only fill the caches.
+        run_once(command, replace(row, together=False), suite, env)
     with ThreadPoolExecutor(2 if row.together else 1) as pool:
-        for number in range(row.pairs + 1):
+        for number in range(row.pairs):
             step = -1 if number % 2 else 1  # Each command goes first in turn.
-            pairs.append(list(pool.map(run, [row.measured, row.baseline][::step]))[::step])
-    del pairs[0]  # It only warms the caches.
+            pairs.append(list(pool.map(run, commands[::step]))[::step])
     ratios = [ours.seconds / base.seconds for ours, base in pairs]
     low, ratio, high = statistics.quantiles(ratios, method="inclusive")
     figures = [(ratio, "x")]

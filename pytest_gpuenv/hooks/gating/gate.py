@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 import pytest
 
 from pytest_gpuenv.hooks import compat
+from pytest_gpuenv.hooks.gating.late_marks import LateMarks, can_be_marked_late
 from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import STANDING, Standing
@@ -51,7 +51,6 @@ class Gate:
         self._callers_error = sys.exc_info()[1]
         self._assessment: Assessment | None = None
         self._obstacles: dict[Requirement, Obstacle | None] = {}
-        self._marks_seen = 0
         # By id, since hashing an item is slow. None stands for every test.
         self._candidates: set[int] | None = None
 
@@ -69,6 +68,8 @@ class Gate:
         self._prepared = True
         with state.shielded():
             requirements = self._read_requirements(session)
+            if can_be_marked_late(session.items):
+                state.config.pluginmanager.register(LateMarks(self._apply), "gpuenv-latemarks")
         if not state.settings.measures:
             return
         if not state.faulty:
@@ -105,22 +106,9 @@ class Gate:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._state.current = item
-        self._marks_seen = len(item.own_markers)
         # After a poisoning, a mark that was added since the collection counts too.
         if self._candidates is None or id(item) in self._candidates or self._state.poisoner:
             self._apply(item)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_fixture_setup(
-        self, request: pytest.FixtureRequest
-    ) -> Generator[None, object, object]:
-        """Some suites add their ``gpu`` mark inside a fixture."""
-        value = yield
-        item = self._state.current
-        if item and len(item.own_markers) != self._marks_seen and request.node is item:
-            self._marks_seen = len(item.own_markers)
-            self._apply(item)
-        return value
 
     def _apply(self, item: pytest.Item) -> None:
         state = self._state
