@@ -11,6 +11,12 @@ Every scenario key is optional.
 ``nvml_order``     The devices as NVML lists them, such as ``[1, 0]``.
 ``init``           What ``cuInit`` returns in a process where it has not yet succeeded.
 ``nvml``           What ``nvmlInit`` returns.
+``nvml_pids``      What NVML lists for a process, as containers differ: its "own" pid, the
+                   "host"'s, that of the "thread" that made its context, or "none".
+``nvml_sizes``     False makes NVML give 0 as every process's memory.
+``mps``            Processes are MPS clients. NVML lists them apart from the server, and
+                   ``cuInit`` gives 807 for as long as a client whose kernel trapped lives.
+``kernel_seconds`` How long each kernel runs (0). Meanwhile ``cuStreamQuery`` gives 600.
 ``driver_cuda``    ``cuDriverGetVersion`` (13000).
 ``kernel_module``  NVML's driver version ("580.95.05").
 ``name``           "Simulated GPU". From here to ``wrong_result``, a list has a value per device.
@@ -36,6 +42,7 @@ In every scenario:
 - Allocations count against a device for as long as their process lives.
 - Kernels named ``trap_assert`` and ``trap_illegal`` launch, and then 710 or 700 comes from the
   next call that waits for the device, and from all work in that process after it.
+- ``cuStreamWaitValue32`` holds up all streams until the value is written.
 - Stream capture follows the rules in ``cuda.h``.
 
 ``simcuda`` plays a framework in the suites that tests write.
@@ -56,7 +63,7 @@ __all__ = ["NEIGHBOUR_PID", "Simulator", "build", "uuid"]
 
 _HERE = Path(__file__).parent
 _SOURCES = {
-    "libcuda.so.1": ["machine.c", "devices.c", "contexts.c", "work.c", "streams.c"],
+    "libcuda.so.1": ["machine.c", "devices.c", "contexts.c", "work.c", "streams.c", "pending.c"],
     "libnvidia-ml.so.1": ["machine.c", "nvml.c"],
 }
 _PRINT_MESSAGES = """

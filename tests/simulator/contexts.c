@@ -1,4 +1,6 @@
 /* libcuda: primary contexts, each thread's stack of them, and sticky errors. */
+#include <unistd.h>
+
 #include "driver.h"
 
 #define MAX_DEPTH 32
@@ -19,10 +21,16 @@ CUresult need_context(const char *function) {
 }
 
 void trap(CUresult error) {
-    if (!pending) pending = error;
+    if (pending) return;
+    pending = error;
+    note_fault();
 }
 
-CUresult wait_for_device(void) { return sticky = pending; }
+CUresult wait_for_device(void) {
+    /* Bounded, so that no test leaves a process for ever. */
+    for (int tick = 0; tick < 60000 && device_is_busy(); tick++) usleep(10000);
+    return sticky = pending;
+}
 
 static CUresult create(CUcontext context, CUdevice ordinal) {
     Holder found[MAX_HOLDERS];

@@ -67,6 +67,7 @@ CUresult cuInit(unsigned int flags) {
         return initialised_by == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
     TRY(number("init", NO_DEVICE));
     TRY(find_visible());
+    if (number("mps", NO_DEVICE) && faulted_client_lives()) return CUDA_ERROR_MPS_SERVER_NOT_READY;
     usleep(5000); /* The poison watch counts on CUDA being slow to start. A card is slower. */
     initialised_by = getpid();
     return CUDA_SUCCESS;
@@ -115,6 +116,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = major; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = minor; break;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = pci_bus(device); break;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: *value = number("mps", device); break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
         *value = number("exclusive", device) ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : 0;
         break;

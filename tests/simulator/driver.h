@@ -33,6 +33,10 @@ void trap(CUresult error);
 CUresult wait_for_device(void);
 void free_allocations(CUcontext context);
 
+/* All streams share one queue. It is busy while a kernel runs, or while it waits for a value. */
+void run_for(double seconds);
+bool device_is_busy(void);
+
 /* Each fails, and invalidates the captures concerned, where stream capture forbids the act. */
 CUresult use_context(CUcontext context);
 CUresult use_stream(CUstream stream);

@@ -1,4 +1,5 @@
 /* State lives in files beside the scenario, so that processes share one machine. */
+#define _GNU_SOURCE
 #include "machine.h"
 
 #include <dirent.h>
@@ -127,8 +128,10 @@ void unlock_ledger(int lock) {
 }
 
 void hold(int device, size_t bytes) {
+    static int thread;
+    if (!thread) thread = gettid();
     int file = open(beside(".ledger/%d-%d", device, getpid()), O_WRONLY | O_CREAT, 0644);
-    dprintf(file, "%20zu", bytes); /* A fixed width, so that readers need no lock. */
+    dprintf(file, "%20zu %10d", bytes, thread); /* A fixed width, so that readers need no lock. */
     close(file);
 }
 
@@ -142,14 +145,16 @@ static bool alive(int pid) {
 
 static int simulated_holders(int device, Holder found[MAX_HOLDERS]) {
     int count = 0, on, pid;
-    char bytes[32];
+    char line[64];
     DIR *ledger = opendir(beside(".ledger"));
     if (!ledger) return 0;
     for (struct dirent *entry; count < MAX_HOLDERS - 1 && (entry = readdir(ledger));) {
         if (sscanf(entry->d_name, "%d-%d", &on, &pid) != 2) continue;
         if ((device != NO_DEVICE && on != device) || !alive(pid)) continue;
-        read_file(beside(".ledger/%s", entry->d_name), bytes, sizeof bytes);
-        found[count++] = (Holder){pid, strtoull(bytes, NULL, 10)};
+        read_file(beside(".ledger/%s", entry->d_name), line, sizeof line);
+        found[count] = (Holder){pid, 0, pid};
+        sscanf(line, "%zu %d", &found[count].bytes, &found[count].thread);
+        count++;
     }
     closedir(ledger);
     return count;
@@ -158,7 +163,8 @@ static int simulated_holders(int device, Holder found[MAX_HOLDERS]) {
 int holders(int device, Holder found[MAX_HOLDERS]) {
     int count = simulated_holders(device, found);
     size_t neighbour = number("neighbour_mib", device) * MIB;
-    if (neighbour) found[count++] = (Holder){number("neighbour_pid", device), neighbour};
+    int pid = number("neighbour_pid", device);
+    if (neighbour) found[count++] = (Holder){pid, neighbour, pid};
     return count;
 }
 
@@ -175,4 +181,14 @@ void note_overlap(void) {
     Holder found[MAX_HOLDERS];
     for (int i = simulated_holders(NO_DEVICE, found); i--;)
         if (found[i].pid != getpid()) log_line(beside(".overlaps"), "overlap");
+}
+
+void note_fault(void) { log_line(beside(".faults"), "fault"); }
+
+bool faulted_client_lives(void) {
+    FILE *faults = fopen(beside(".faults"), "re");
+    bool lives = false;
+    for (int pid; faults && !lives && fscanf(faults, "%d fault", &pid) == 1;) lives = alive(pid);
+    if (faults) fclose(faults);
+    return lives;
 }

@@ -11,6 +11,7 @@
 typedef struct {
     int pid;
     size_t bytes;
+    int thread; /* The one that made the process's first context. */
 } Holder;
 
 #pragma GCC visibility push(hidden)
@@ -34,5 +35,9 @@ int holders(int device, Holder found[MAX_HOLDERS]);
 size_t total_bytes(int device);
 size_t free_bytes(int device);
 void note_overlap(void);
+
+/* An MPS server refuses new clients for as long as one that faulted lives. */
+void note_fault(void);
+bool faulted_client_lives(void);
 
 #pragma GCC visibility pop

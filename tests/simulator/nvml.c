@@ -6,6 +6,10 @@
 
 #include "machine.h"
 
+/* Both are above Linux's largest pid, so that they name no process here. */
+#define HOST_PID_OFFSET 5000000
+#define MPS_SERVER_PID 4300000
+
 static int users;
 
 #define NEED_INIT(device)                                     \
@@ -125,14 +129,37 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t handle, nvmlComputeMode_t *mo
     return NVML_SUCCESS;
 }
 
+/* What NVML makes of a pid in a container depends on the driver's release. */
+static int listed_pid(Holder holder) {
+    const char *kind = text("nvml_pids", NO_DEVICE);
+    if (!strcmp(kind, "host")) return holder.pid + HOST_PID_OFFSET;
+    return strcmp(kind, "thread") ? holder.pid : holder.thread;
+}
+
+static nvmlReturn_t list(Holder *found, unsigned int length, unsigned int *count,
+                         nvmlProcessInfo_t *processes) {
+    unsigned int room = *count;
+    *count = strcmp(text("nvml_pids", NO_DEVICE), "none") ? length : 0;
+    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned int i = 0; i < *count; i++) {
+        size_t bytes = number("nvml_sizes", NO_DEVICE) ? found[i].bytes : 0;
+        processes[i] = (nvmlProcessInfo_t){listed_pid(found[i]), bytes, UINT32_MAX, UINT32_MAX};
+    }
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t handle, unsigned int *count,
                                                   nvmlProcessInfo_t *processes) {
     NEED_INIT(physical(handle));
+    Holder found[MAX_HOLDERS], server = {MPS_SERVER_PID, 30 * MIB, MPS_SERVER_PID};
+    if (number("mps", NO_DEVICE)) return list(&server, 1, count, processes);
+    return list(found, holders(physical(handle), found), count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses(nvmlDevice_t handle, unsigned int *count,
+                                                     nvmlProcessInfo_t *processes) {
+    NEED_INIT(physical(handle));
     Holder found[MAX_HOLDERS];
-    unsigned int room = *count;
-    *count = holders(physical(handle), found);
-    if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
-    for (unsigned int i = 0; i < *count; i++)
-        processes[i] = (nvmlProcessInfo_t){found[i].pid, found[i].bytes, UINT32_MAX, UINT32_MAX};
-    return NVML_SUCCESS;
+    int clients = number("mps", NO_DEVICE) ? holders(physical(handle), found) : 0;
+    return list(found, clients, count, processes);
 }

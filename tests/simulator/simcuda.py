@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 import simscenario
 
@@ -12,6 +12,7 @@ _PTX = b".entry idle() .entry trap_assert() .entry trap_illegal()"
 
 _contexts = {}
 _captures = []
+_flags = []
 
 
 @functools.cache
@@ -101,6 +102,14 @@ def poison(kind="assert", sync=True):
     launch(f"trap_{kind}")
     if sync:
         synchronize()
+
+
+def block_stream():
+    """Queue a wait on the default stream, and return the function that ends it."""
+    context()
+    _flags.append(flag := c_uint(0))
+    call("cuStreamWaitValue32_v2", None, byref(flag), 1, 0)
+    return lambda: setattr(flag, "value", 1)
 
 
 def begin_capture(blocking=False, mode="global"):

@@ -21,6 +21,10 @@ DEFAULTS = {
     "neighbour_pid": NEIGHBOUR_PID,
     "exclusive": False,
     "wrong_result": False,
+    "kernel_seconds": 0,
+    "mps": False,
+    "nvml_pids": "own",
+    "nvml_sizes": True,
 }
 CALL_FAULTS = ("hang", "segfault", "abort", "garbage", "fail", "slow")
 DEVICE_FAULTS = ("neighbour_mib", "exclusive", "wrong_result")

@@ -84,21 +84,22 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 /* NVIDIA does not list the "potentially unsafe" calls. Counting these is the strict reading. */
-static CUresult wait_for_stream(CUstream stream) {
+static CUresult look_at_stream(CUstream stream) {
     if (captured(stream)) return invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     TRY(use_stream(stream));
-    TRY(unsafe_call());
-    return wait_for_device();
+    return unsafe_call();
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
     NEED_CONTEXT();
-    return wait_for_stream(stream);
+    TRY(look_at_stream(stream));
+    return wait_for_device();
 }
 
 CUresult cuStreamQuery(CUstream stream) {
     NEED_CONTEXT();
-    return wait_for_stream(stream);
+    TRY(look_at_stream(stream));
+    return device_is_busy() ? CUDA_ERROR_NOT_READY : wait_for_device();
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {

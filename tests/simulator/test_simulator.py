@@ -174,6 +174,53 @@ def test_real_pynvml_sees_the_machine(simulator, monkeypatch):
     assert found.split() == ["2", uuid(1), "35", "True", str(NEIGHBOUR_PID), "5"]
 
 
+def test_queued_work_is_not_ready_and_its_trap_shows_only_when_it_ends(simulator):
+    script = """
+        release = block_stream()
+        poison(sync=False)
+        print(driver().cuStreamQuery(None))
+        release()
+        print(driver().cuStreamQuery(None), code(synchronize))
+    """
+    assert output(simulator, script, kernel_seconds=2).split() == ["600", "600", "710"]
+
+
+def test_mps_refuses_new_clients_while_a_faulted_one_lives(simulator):
+    script = """
+        in_another_process("poison()")
+        print(code(work), code(poison))
+        print(in_another_process("raise SystemExit(str(driver().cuInit(0)))"))
+    """
+    assert output(simulator, script, mps=True).split() == ["0", "710", "807"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "ordinary", "clients"),
+    [
+        ({}, "process 30", ""),
+        ({"nvml_sizes": False}, "process 0", ""),
+        ({"nvml_pids": "thread"}, "thread 30", ""),
+        ({"nvml_pids": "host"}, "nobody 30", ""),
+        ({"nvml_pids": "none"}, "", ""),
+        ({"mps": True}, "nobody 30", "process 30"),
+    ],
+)
+def test_what_nvml_lists(simulator, scenario, ordinary, clients):
+    script = """
+        import threading
+        from pynvml import *
+        (thread := threading.Thread(target=alloc, args=[30])).start()
+        thread.join()
+        names = {os.getpid(): "process", thread.native_id: "thread"}
+        nvmlInit()
+        gpu = nvmlDeviceGetHandleByIndex(0)
+        for ask in nvmlDeviceGetComputeRunningProcesses, nvmlDeviceGetMPSComputeRunningProcesses:
+            listed = [f"{names.get(p.pid, 'nobody')} {p.usedGpuMemory >> 20}" for p in ask(gpu)]
+            print(*listed, end="|")
+    """
+    assert output(simulator, script, **scenario) == f"{ordinary}|{clients}|"
+
+
 def test_a_misspelt_key_is_an_error(simulator):
     with pytest.raises(TypeError, match="hangs"):
         simulator.set(hangs="cuInit")

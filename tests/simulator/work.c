@@ -146,6 +146,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     TRY(use_stream(stream));
     if (captured(stream)) return CUDA_SUCCESS;
     const char *entry = (const char *)function;
+    run_for(atof(text("kernel_seconds", current()->device)));
     if (named(entry, "gpuenv_affine")) affine(parameters, (size_t)grid_x * block_x);
     if (named(entry, "trap_assert")) trap(CUDA_ERROR_ASSERT);
     if (named(entry, "trap_illegal")) trap(CUDA_ERROR_ILLEGAL_ADDRESS);

@@ -1,0 +1,31 @@
+/* libcuda: work that has been queued and has not finished. */
+#include <time.h>
+
+#include "driver.h"
+
+static double busy_until;
+static volatile cuuint32_t *awaited;
+static cuuint32_t awaited_value;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+void run_for(double seconds) { busy_until = (busy_until > now() ? busy_until : now()) + seconds; }
+
+bool device_is_busy(void) {
+    if (awaited && *awaited >= awaited_value) awaited = NULL;
+    return awaited || now() < busy_until;
+}
+
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                             unsigned int flags) {
+    NEED_CONTEXT();
+    if (flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_NOT_SUPPORTED;
+    TRY(use_stream(stream));
+    awaited = (cuuint32_t *)address;
+    awaited_value = value;
+    return CUDA_SUCCESS;
+}
