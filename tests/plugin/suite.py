@@ -128,7 +128,13 @@ class Suite:
         return self
 
     def machine(self, **scenario):
-        variables = self.simulator.env(**scenario)
+        self._move_to(self.simulator.env(**scenario))
+
+    def torch_machine(self, **options):
+        """A machine on which real torch runs. The options are ``Simulator.torch_env``'s."""
+        self._move_to(self.simulator.torch_env(**options))
+
+    def _move_to(self, variables):
         variables["PYTHONPATH"] += os.pathsep + str(self.packages)
         self.env.update(variables)
 

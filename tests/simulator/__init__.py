@@ -19,6 +19,7 @@ Every scenario key is optional.
 ``kernel_seconds`` How long each kernel runs (0). Meanwhile ``cuStreamQuery`` gives 600.
 ``driver_cuda``    ``cuDriverGetVersion`` (13000).
 ``kernel_module``  NVML's driver version ("580.95.05").
+``wrong_operator`` An operator of real torch, such as "mm", that gets one value wrong.
 ``name``           "Simulated GPU". From here to ``wrong_result``, a list has a value per device.
 ``capability``     "8.0", or ``(8, 0)``.
 ``memory_mib``     16384.
@@ -43,50 +44,34 @@ In every scenario:
 - Kernels named ``trap_assert`` and ``trap_illegal`` launch, and then 710 or 700 comes from the
   next call that waits for the device, and from all work in that process after it.
 - ``cuStreamWaitValue32`` holds up all streams until the value is written.
-- Stream capture follows the rules in ``cuda.h``.
+- Stream capture follows the rules in ``cuda.h``, and a graph replays what it captured.
 
 ``simcuda`` plays a framework in the suites that tests write.
+
+Real torch runs here too, given ``simulator.torch_env()``, which preloads a stand-in for the CUDA
+runtime. Its allocator, streams, graphs, copies and errors are its own. Its kernels are launched
+and compute nothing, except that ``torch._assert_async`` traps on a zero.
+
+====================  ========================================================================
+``arithmetic=True``   The operators listed in ``simkernels`` are computed on the CPU, also in a
+                      graph's replay. A matrix product takes torch's cuBLAS workspace. With
+                      False, real cuBLAS and cuDNN are called, and cannot make their handles.
+``real_cudnn=False``  With True, convolutions alone go to real cuDNN, and so fail with
+                      ``CUDNN_STATUS_NOT_INITIALIZED``.
+====================  ========================================================================
 """
 
 import os
-import re
-import subprocess
-import sys
-from importlib.metadata import files
 from pathlib import Path
 from uuid import UUID
 
-from tests.simulator import simscenario
+from tests.simulator import building, simscenario
+from tests.simulator.building import build
 from tests.simulator.simscenario import NEIGHBOUR_PID
 
 __all__ = ["NEIGHBOUR_PID", "Simulator", "build", "uuid"]
 
 _HERE = Path(__file__).parent
-_SOURCES = {
-    "libcuda.so.1": ["machine.c", "devices.c", "contexts.c", "work.c", "streams.c", "pending.c"],
-    "libnvidia-ml.so.1": ["machine.c", "nvml.c"],
-}
-_PRINT_MESSAGES = """
-import ctypes, sys
-describe = ctypes.CDLL(sys.argv[1]).cudaGetErrorString
-describe.restype = ctypes.c_char_p
-for code in sys.argv[2:]:
-    print(describe(int(code)).decode())
-"""
-
-
-def build(folder: Path) -> Path:
-    """Compile both libraries into ``folder``, against NVIDIA's headers, and return it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    cuda_h = _installed("nvidia-cuda-runtime", "cuda.h")
-    nvml_h = _installed("nvidia-nvml-dev", "nvml.h")
-    (folder / "errors.inc").write_text(_error_table(cuda_h))
-    compiler = [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-Wall", "-Wl,-Bsymbolic"]
-    includes = ["-I", folder, "-isystem", cuda_h.parent, "-isystem", nvml_h.parent]
-    for name, sources in _SOURCES.items():
-        output = [f"-Wl,-soname,{name}", "-o", folder / name, "-ldl", "-pthread"]
-        subprocess.run([*compiler, *includes, *(_HERE / s for s in sources), *output], check=True)
-    return folder
 
 
 def uuid(device: int, kind: str = "GPU") -> str:
@@ -111,6 +96,20 @@ class Simulator:
             simscenario.VARIABLE: str(self._scenario),
         }
 
+    def torch_env(self, arithmetic=True, real_cudnn=False, **scenario) -> dict[str, str]:
+        """As ``env``, for a process that imports real torch. See the module's docstring."""
+        variables = self.env(**scenario)
+        preloads, extensions = [building.build_runtime(self.libraries)], []
+        if arithmetic:
+            preloads.append(building.build_blas_handles(self.libraries))
+            extensions = ["compute_arithmetic"] + ([] if real_cudnn else ["compute_convolutions"])
+        folders = [building.build_torch_extension(self.libraries, name) for name in extensions]
+        return {
+            **variables,
+            "LD_PRELOAD": os.pathsep.join(map(str, preloads)),
+            "PYTHONPATH": os.pathsep.join([*map(str, folders), variables["PYTHONPATH"]]),
+        }
+
     def set(self, **scenario) -> None:
         """Replace the whole scenario. Running processes see it at their next call."""
         simscenario.write(self._scenario, **scenario)
@@ -128,18 +127,3 @@ class Simulator:
 
 def _prepend(folder, variable):
     return os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
-
-
-def _installed(distribution, pattern):
-    return next(Path(file.locate()) for file in files(distribution) if file.match(pattern))
-
-
-def _error_table(cuda_h):
-    """Take the names from NVIDIA's header, and the messages from its runtime library."""
-    header = cuda_h.read_text(encoding="utf-8")
-    codes = dict(re.findall(r"(?m)^\s+(CUDA_SUCCESS|CUDA_ERROR_\w+)\s+=\s+(\d+)", header))
-    runtime = _installed("nvidia-cuda-runtime", "libcudart.so.*")
-    command = [sys.executable, "-I", "-S", "-c", _PRINT_MESSAGES, runtime, *codes.values()]
-    messages = subprocess.check_output(command, text=True).splitlines()
-    rows = zip(codes, messages, strict=True)
-    return "".join(f'{{{name}, "{name}", "{message}"}},\n' for name, message in rows)

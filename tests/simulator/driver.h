@@ -41,6 +41,12 @@ bool device_is_busy(void);
 CUresult use_context(CUcontext context);
 CUresult use_stream(CUstream stream);
 CUresult unsafe_call(void);
-bool captured(CUstream stream);
+
+/* Runs work now, or keeps it for replays if the stream is capturing. It gets a copy of the data. */
+typedef void Work(const void *data);
+CUresult enqueue(CUstream stream, Work *work, const void *data, size_t size);
+CUgraph new_graph(void);
+void add_node(CUgraph graph, Work *work, const void *data, size_t size);
+bool allocated(CUdeviceptr start, size_t bytes);
 
 #pragma GCC visibility pop

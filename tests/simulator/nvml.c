@@ -89,6 +89,18 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *wanted, nvmlDevice_t *handle)
     return NVML_ERROR_NOT_FOUND;
 }
 
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId(const char *id, nvmlDevice_t *handle) {
+    NEED_INIT(NO_DEVICE);
+    unsigned int bus;
+    if (sscanf(id, "%*x:%x", &bus) != 1) return NVML_ERROR_INVALID_ARGUMENT;
+    for (int device = 0; device < number("devices", NO_DEVICE); device++) {
+        if (pci_bus(device) != bus) continue;
+        *handle = handle_of(device);
+        return NVML_SUCCESS;
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t handle, char *name, unsigned int size) {
     NEED_INIT(physical(handle));
     return give(text("name", physical(handle)), name, size);
@@ -162,4 +174,31 @@ nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses(nvmlDevice_t handle, unsign
     Holder found[MAX_HOLDERS];
     int clients = number("mps", NO_DEVICE) ? holders(physical(handle), found) : 0;
     return list(found, clients, count, processes);
+}
+
+/* The simulated GPU has no NVLink, but torch does not use an NVML that lacks these. */
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t handle, unsigned int link,
+                                                 nvmlIntNvLinkDeviceType_t *type) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo(nvmlDevice_t handle, unsigned int link,
+                                              nvmlPciInfo_t *pci) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t handle, nvmlGpuFabricInfoV_t *fabric) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+/* The header renames this to _v3. torch words its out-of-memory error from the first version. */
+#undef nvmlDeviceGetComputeRunningProcesses
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t handle, unsigned int *count,
+                                                  nvmlProcessInfo_v1_t *processes) {
+    nvmlProcessInfo_t found[MAX_HOLDERS];
+    nvmlReturn_t result = nvmlDeviceGetComputeRunningProcesses_v3(handle, count, found);
+    for (unsigned int i = 0; !result && i < *count; i++)
+        processes[i] = (nvmlProcessInfo_v1_t){found[i].pid, found[i].usedGpuMemory};
+    return result;
 }

@@ -29,3 +29,16 @@ CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t va
     awaited_value = value;
     return CUDA_SUCCESS;
 }
+
+/* With one queue, an event has happened once the device is idle, and no stream need wait for it. */
+CUresult cuEventQuery(CUevent event) {
+    NEED_CONTEXT();
+    TRY(unsafe_call());
+    return device_is_busy() ? CUDA_ERROR_NOT_READY : wait_for_device();
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    NEED_CONTEXT();
+    TRY(unsafe_call());
+    return wait_for_device();
+}

@@ -21,6 +21,7 @@ DEFAULTS = {
     "neighbour_pid": NEIGHBOUR_PID,
     "exclusive": False,
     "wrong_result": False,
+    "wrong_operator": "",
     "kernel_seconds": 0,
     "mps": False,
     "nvml_pids": "own",
@@ -47,6 +48,12 @@ def write(path, only_device=None, **scenario):
     draft = Path(f"{path}.{os.getpid()}")
     draft.write_text("".join(f"\n{key}={_spell(value)}" for key, value in settings.items()))
     draft.replace(path)
+
+
+def read(key):
+    """Return, as text, what this process's scenario says now for all devices."""
+    lines = Path(os.environ[VARIABLE]).read_text().strip().splitlines()
+    return dict(line.split("=", 1) for line in lines)[key]
 
 
 def _logged_name(function):

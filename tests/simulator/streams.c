@@ -9,6 +9,8 @@ struct CUstream_st {
     CUstreamCaptureStatus status;
     CUstreamCaptureMode mode;
     pthread_t thread;
+    CUgraph graph;
+    cuuint64_t capture_id;
     CUstream next;
 };
 
@@ -19,7 +21,7 @@ static bool legacy(CUstream stream) { return !stream || stream == CU_STREAM_LEGA
 
 static bool built_in(CUstream stream) { return legacy(stream) || stream == CU_STREAM_PER_THREAD; }
 
-bool captured(CUstream stream) { return !built_in(stream) && stream->status; }
+static bool captured(CUstream stream) { return !built_in(stream) && stream->status; }
 
 static bool blocks_legacy(CUstream stream) {
     return stream->status && stream->blocking && stream->context == current();
@@ -61,6 +63,13 @@ CUresult unsafe_call(void) {
             result = invalidate(each, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
     return result;
+}
+
+CUresult enqueue(CUstream stream, Work *work, const void *data, size_t size) {
+    TRY(use_stream(stream));
+    if (captured(stream)) add_node(stream->graph, work, data, size);
+    else work(data);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned int flags) {
@@ -110,13 +119,30 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **dependencies,
+                                const CUgraphEdgeData **edges, size_t *dependency_count) {
+    TRY(cuStreamIsCapturing(stream, status));
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CUDA_SUCCESS;
+    if (id) *id = stream->capture_id;
+    if (graph) *graph = stream->graph;
+    /* Nodes run in the order of their capture, so a graph needs no edges. */
+    if (dependencies) *dependencies = NULL;
+    if (edges) *edges = NULL;
+    if (dependency_count) *dependency_count = 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+    static cuuint64_t captures;
     NEED_CONTEXT();
     if (built_in(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->status) return CUDA_ERROR_ILLEGAL_STATE;
     stream->status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     stream->mode = mode;
     stream->thread = pthread_self();
+    stream->graph = new_graph();
+    stream->capture_id = ++captures;
     return CUDA_SUCCESS;
 }
 
@@ -126,7 +152,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     if (strict(stream) && !ours(stream)) return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
     bool valid = stream->status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
     stream->status = CU_STREAM_CAPTURE_STATUS_NONE;
-    *graph = valid ? (CUgraph)stream : NULL;
+    *graph = valid ? stream->graph : NULL;
     return valid ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 

@@ -13,7 +13,7 @@ typedef struct Allocation {
 
 static Allocation *allocations;
 
-static bool allocated(CUdeviceptr start, size_t bytes) {
+bool allocated(CUdeviceptr start, size_t bytes) {
     for (Allocation *each = allocations; each; each = each->next)
         if (start >= each->start && start + bytes <= each->start + each->bytes) return true;
     return false;
@@ -73,24 +73,6 @@ CUresult cuMemGetInfo(size_t *available, size_t *total) {
     return CUDA_SUCCESS;
 }
 
-static CUresult copy(void *to, const void *from, size_t bytes, CUdeviceptr on_device) {
-    TRY(use_stream(CU_STREAM_LEGACY));
-    TRY(wait_for_device());
-    if (!allocated(on_device, bytes)) return CUDA_ERROR_INVALID_VALUE;
-    memcpy(to, from, bytes);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
-    NEED_CONTEXT();
-    return copy((void *)to, from, bytes, to);
-}
-
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
-    NEED_CONTEXT();
-    return copy(to, (void *)from, bytes, from);
-}
-
 /* A module is a copy of its PTX, and a function points at its name in there. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     NEED_CONTEXT();
@@ -125,15 +107,25 @@ CUresult cuModuleUnload(CUmodule module) {
     return CUDA_SUCCESS;
 }
 
-static void affine(void **parameters, size_t threads) {
-    unsigned *values = *(unsigned **)parameters[0], count = *(unsigned *)parameters[1];
-    if (threads < count) count = threads;
+typedef struct {
+    double seconds;
+    CUresult trap;
+    unsigned *values, count; /* The arguments of gpuenv_affine. Other kernels have no values. */
+    bool wrong;
+} Launch;
+
+static void run_kernel(const void *data) {
+    const Launch *launch = data;
+    unsigned *values = launch->values, count = launch->count;
+    run_for(launch->seconds);
+    if (launch->trap) trap(launch->trap);
+    if (!count) return;
     if (!allocated((CUdeviceptr)values, count * sizeof *values)) {
         trap(CUDA_ERROR_ILLEGAL_ADDRESS);
         return;
     }
     for (unsigned i = 0; i < count; i++) values[i] = values[i] * 3 + i;
-    if (count && number("wrong_result", current()->device)) values[count / 2] ^= 1;
+    if (launch->wrong) values[count / 2] ^= 1;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -143,12 +135,30 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     if (!function) return CUDA_ERROR_INVALID_HANDLE;
     size_t block = (size_t)block_x * block_y * block_z;
     if (!grid_x || !grid_y || !grid_z || !block || block > 1024) return CUDA_ERROR_INVALID_VALUE;
-    TRY(use_stream(stream));
-    if (captured(stream)) return CUDA_SUCCESS;
     const char *entry = (const char *)function;
-    run_for(atof(text("kernel_seconds", current()->device)));
-    if (named(entry, "gpuenv_affine")) affine(parameters, (size_t)grid_x * block_x);
-    if (named(entry, "trap_assert")) trap(CUDA_ERROR_ASSERT);
-    if (named(entry, "trap_illegal")) trap(CUDA_ERROR_ILLEGAL_ADDRESS);
-    return CUDA_SUCCESS;
+    Launch launch = {.seconds = atof(text("kernel_seconds", current()->device))};
+    if (named(entry, "trap_assert")) launch.trap = CUDA_ERROR_ASSERT;
+    if (named(entry, "trap_illegal")) launch.trap = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (named(entry, "gpuenv_affine")) {
+        size_t threads = (size_t)grid_x * block_x, count = *(unsigned *)parameters[1];
+        launch.values = *(unsigned **)parameters[0];
+        launch.count = threads < count ? threads : count;
+        launch.wrong = number("wrong_result", current()->device);
+    }
+    return enqueue(stream, run_kernel, &launch, sizeof launch);
+}
+
+typedef struct {
+    CUhostFn function;
+    void *argument;
+} HostCall;
+
+static void call_host(const void *data) {
+    const HostCall *call = data;
+    call->function(call->argument);
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument) {
+    NEED_CONTEXT();
+    return enqueue(stream, call_host, &(HostCall){function, argument}, sizeof(HostCall));
 }
