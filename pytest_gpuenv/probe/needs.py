@@ -45,8 +45,17 @@ def root_of(result: CheckResult, results: Mapping[str, CheckResult]) -> CheckRes
 
 def has_exclusive_gpu(results: Mapping[str, CheckResult]) -> bool:
     """Tell whether a visible GPU takes only one process's context at a time."""
+    return _any_device_is("exclusive", results)
+
+
+def has_mps(results: Mapping[str, CheckResult]) -> bool:
+    """Tell whether a visible GPU is shared through NVIDIA's Multi-Process Service."""
+    return _any_device_is("mps", results)
+
+
+def _any_device_is(quality: str, results: Mapping[str, CheckResult]) -> bool:
     devices = results["driver"].facts.get("devices", ()) if "driver" in results else ()
-    return any(device["exclusive"] for device in devices)
+    return any(device.get(quality) for device in devices)
 
 
 def missing(check: Check, build: Build | None) -> CheckResult | None:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from importlib.metadata import files
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,6 +65,7 @@ def test_constants(header):
         "CU_DEVICE_ATTRIBUTE_COMPUTE_MODE": devices._COMPUTE_MODE,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": devices._CAPABILITY_MAJOR,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": devices._CAPABILITY_MINOR,
+        "CU_DEVICE_ATTRIBUTE_MPS_ENABLED": devices._MPS_ENABLED,
         "CU_COMPUTEMODE_PROHIBITED": devices.PROHIBITED,
         "CU_COMPUTEMODE_EXCLUSIVE_PROCESS": devices.EXCLUSIVE_PROCESS,
     }
@@ -76,3 +78,17 @@ def test_errors_that_demand_a_new_process_are_sticky_and_have_a_cause(header_pat
     assert 700 in fatal
     assert fatal <= driver.STICKY_CODES
     assert all(map(driver.cause_of, driver.STICKY_CODES))
+
+
+@pytest.mark.parametrize("has_pipe", [False, True])
+def test_with_a_driver_too_old_to_say_the_daemons_pipe_shows_mps(tmp_path, monkeypatch, has_pipe):
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    if has_pipe:
+        (tmp_path / "control").touch()
+
+    def refuse(*_arguments):
+        return 1  # CUDA_ERROR_INVALID_VALUE
+
+    refuse.argtypes = None
+    old = driver.Driver(SimpleNamespace(cuDeviceGetAttribute=refuse))
+    assert devices._is_shared_by_mps(old, 0) is has_pipe

@@ -42,12 +42,16 @@ def test_facts_of_a_healthy_machine(check, simulator):
     assert (facts["cuda"], facts["code"]) == ("12.9", 0)
     assert facts["library"] == str(simulator.libraries / "libcuda.so.1")
     assert [tuple(device.values()) for device in facts["devices"]] == [
-        (0, "Big", uuid(0), "12.0", 80 << 30, False),
-        (1, "Small", uuid(1), "7.5", 4 << 30, True),
+        (0, "Big", uuid(0), "12.0", 80 << 30, False, False),
+        (1, "Small", uuid(1), "7.5", 4 << 30, True, False),
     ]
     assert report.nvml.facts["driver_version"] == "580.95.05"
     assert [gpu["uuid"] for gpu in report.nvml.facts["gpus"]] == [uuid(1), uuid(0)]
     assert "driver" not in report.findings
+
+
+def test_the_driver_tells_of_mps(check):
+    assert check(mps=True).driver.facts["devices"][0]["mps"] is True
 
 
 def test_a_mig_instance_has_nvmls_prefix(check):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from ctypes import byref, c_size_t, create_string_buffer
+from pathlib import Path
 from typing import Any
 
-from pytest_gpuenv.probe.cuda.driver import Driver
+from pytest_gpuenv.probe.cuda.driver import Driver, DriverError
 
 # CUdevice_attribute
-_COMPUTE_MODE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 20, 75, 76
+_COMPUTE_MODE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MPS_ENABLED = 20, 75, 76, 133
 # CUcomputemode
 PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
 
@@ -32,7 +34,16 @@ def describe(driver: Driver, index: int) -> dict[str, Any]:
         "capability": f"{major}.{minor}",
         "memory": memory.value,
         "exclusive": compute_mode(driver, device) == EXCLUSIVE_PROCESS,
+        "mps": _is_shared_by_mps(driver, device),
     }
+
+
+def _is_shared_by_mps(driver: Driver, device: int) -> bool:
+    try:
+        return bool(driver.integer("cuDeviceGetAttribute", _MPS_ENABLED, device))
+    except DriverError:  # An older driver lacks the attribute, so look for the daemon's pipe.
+        pipes = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+        return os.path.lexists(Path(pipes, "control"))
 
 
 def _uuid(driver: Driver, device: int, prefix: str) -> str:
