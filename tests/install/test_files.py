@@ -1,6 +1,7 @@
 """What can be told about a library without loading it."""
 
 import os
+import random
 import subprocess
 import sys
 
@@ -39,6 +40,27 @@ def test_a_cut_that_the_loader_does_not_notice_is_no_damage(mini):
     path.write_bytes(path.read_bytes()[:-100])
     subprocess.run([sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(path)!r})"], check=True)
     assert elf.damage(path) is None
+
+
+def test_a_sound_library_does_not_depend_on_the_insides_of_pyelftools(mini, monkeypatch):
+    monkeypatch.delattr("elftools.elf.elffile.ELFFile._get_segment_header", raising=False)
+    monkeypatch.delattr("elftools.elf.elffile.ELFFile._get_section_header", raising=False)
+    path = mini.library("libtorch_cuda.so")
+    assert elf.damage(path) is None
+    asked = elf.dynamic(path)
+    assert (asked.soname, asked.needed[:2]) == (path.name, ("libcudnn.so.9", "libnccl.so.2"))
+    assert (asked.rpath, asked.runpath[0]) == ((), f"{path.parent}/../../nvidia/cudnn/lib")
+
+
+def test_no_mangled_header_makes_the_readers_raise(mini, tmp_path):
+    sound, chance = mini.library("libtorch_cuda.so").read_bytes(), random.Random(0)
+    for number in range(200):
+        data = bytearray(sound)
+        for _ in range(8):
+            data[chance.randrange(4, 400)] = chance.choice([0, 0x7F, 0xFF])
+        (path := tmp_path / f"lib{number}.so").write_bytes(data)
+        elf.damage(path)
+        elf.dynamic(path)
 
 
 def test_a_pipe_is_not_opened(mini, tmp_path):
