@@ -25,9 +25,11 @@ def driver_file_facts(environ: Mapping[str, str]) -> dict[str, object]:
         return {}
     from pytest_gpuenv.diagnosis.install import loader
     from pytest_gpuenv.probe.cuda.driver import LIBRARY_NAME, Driver
+    from pytest_gpuenv.probe.cuda.runpath import driver_of_frameworks
 
     nothing_measured = Case({}, {}, environ, (), sys.executable)
-    return {"driver_found": bool(Driver.loaded() or loader.resolve(LIBRARY_NAME, nothing_measured))}
+    found = Driver.loaded() or loader.resolve(LIBRARY_NAME, nothing_measured)
+    return {"driver_found": bool(found or driver_of_frameworks())}
 
 
 def facts_of(case: Case) -> dict[str, object]:
@@ -58,7 +60,7 @@ def _driver_facts(case: Case, built_for: list[str]) -> dict[str, object]:
     facts: dict[str, object] = {
         "wsl": driver.facts.get("wsl"),
         "container": driver.facts.get("container"),
-        "driver_found": "library" in driver.facts,
+        "driver_found": None if driver.status == "inconclusive" else "library" in driver.facts,
         "driver_cuda": driver.facts.get("cuda"),
     }
     if driver.status in ("passed", "absent"):

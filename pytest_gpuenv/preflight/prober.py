@@ -28,6 +28,7 @@ class Prober:
     devices: int = 1
     cache_folder: str | None = None
     device_lock: str | None = None
+    driver_file: str | None = None
     progress: Progress | None = None
 
     def start(
@@ -44,6 +45,7 @@ class Prober:
             speculative=speculative,
             cache_folder=self.cache_folder,
             device_lock=self.device_lock,
+            driver_file=self.driver_file,
         )
         return Client(plan, self.environ, self.folder)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from pytest_gpuenv.model import CONTENTION, CheckResult
 from pytest_gpuenv.preflight.doubts import doubt_about
+from pytest_gpuenv.preflight.own_driver import overlooked_driver
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.surroundings import Surroundings
 from pytest_gpuenv.probe.client import Client
@@ -90,13 +91,16 @@ class Preflight:
         wanted = self._asked | set(ids)
         if "driver" in with_needs(wanted, self.prober.checks):
             wanted.add("nvml")
+        self._follow_own_driver()
         if self.assessment and wanted == self._asked and devices <= self.prober.devices:
             return self.assessment
         self.prober = replace(self.prober, devices=max(devices, self.prober.devices))
         with self._turn():
             self._complete(wanted)
             self._asked = wanted
-            return self._assess()
+            if not self._overlooked_driver():
+                return self._assess()
+        return self.measure(ids, devices)
 
     def settle(self, ids: Collection[str], devices: int) -> Assessment:
         """Measure what the selected tests need. After this no probe runs beside a test unasked."""
@@ -198,17 +202,32 @@ class Preflight:
         now.refresh()
         self.prober = replace(self.prober, environ=now.environ, sys_path=now.sys_path)
         if (fingerprint := now.fingerprint()) != self._fingerprint:
-            had_head_start = self._head_start is not None
-            self._end_head_start()
-            self._fingerprint, self.assessment = fingerprint, None
-            self.measured, self._trials = {}, {}
-            if had_head_start:
-                self.start()
+            self._start_over(fingerprint)
+
+    def _overlooked_driver(self) -> str | None:
+        if self.prober.driver_file:
+            return None
+        return overlooked_driver(self.measured, search=not self._tests_have_begun)
+
+    def _follow_own_driver(self) -> None:
+        """Start over if the suite has reached a driver that the probes did not find."""
+        if file := self._overlooked_driver():
+            self.prober = replace(self.prober, driver_file=file)
+            self._start_over(self._fingerprint)
+
+    def _start_over(self, fingerprint: str) -> None:
+        had_head_start = self._head_start is not None
+        self._end_head_start()
+        self._fingerprint, self.assessment = fingerprint, None
+        self.measured, self._trials = {}, {}
+        if had_head_start:
+            self.start()
 
     def _turn(self) -> AbstractContextManager[None]:
         if self.shared is None:
             return nullcontext()
-        return self.shared.turn(self._fingerprint, results=self.measured, trials=self._trials)
+        key = digest([self._fingerprint, self.prober.driver_file])
+        return self.shared.turn(key, results=self.measured, trials=self._trials)
 
     def _end_head_start(self) -> None:
         if self._head_start:

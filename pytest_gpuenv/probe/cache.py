@@ -121,6 +121,7 @@ class Cache:
             sys.version,
             build and [asdict(build), _stamp([str(Path(build.path).parent)])],
             probe_variables(os.environ),
+            self._plan.driver_file,
             results["driver"].facts if check.uses_device else None,
         ]
         return Path(self._plan.cache_folder or "") / f"{digest(key)}.json"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import warnings
@@ -28,6 +29,12 @@ def run_check(check: Check, plan: Plan, journal: Journal) -> None:
         journal.append(event)
 
     try:
+        load_chosen_driver(plan)
+    except OSError as error:
+        reason = f"the driver that pytest's process reaches does not load in a fresh one: {error}"
+        journal.append({"status": "inconclusive", "reason": reason})
+        return
+    try:
         module, _, name = check.target.partition(":")
         function = getattr(import_module(module), name)
     except Exception as error:
@@ -50,6 +57,12 @@ def run_check(check: Check, plan: Plan, journal: Journal) -> None:
     else:
         files = cache.files_in_use() if cache.applies(check, plan) else []
         journal.append({"status": "passed", "reason": str(found or ""), "files": files})
+
+
+def load_chosen_driver(plan: Plan) -> None:
+    """Whatever asks for the driver by name afterwards gets this file."""
+    if plan.driver_file:
+        ctypes.CDLL(plan.driver_file)
 
 
 def _headline(error: BaseException) -> str:

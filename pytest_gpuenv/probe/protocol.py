@@ -25,6 +25,7 @@ class Plan(Value):
 
     A ``speculative`` plan is made before anyone knows which tests are selected, and is
     narrowed later. ``owner`` is the process that the server must not outlive.
+    ``driver_file`` is loaded before anything else, in place of what the loader would find.
     """
 
     checks: tuple[Check, ...]
@@ -37,6 +38,7 @@ class Plan(Value):
     speculative: bool = False
     cache_folder: str | None = None
     device_lock: str | None = None
+    driver_file: str | None = None
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Plan:

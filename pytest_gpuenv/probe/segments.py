@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 MAGIC = b"\x7fELF"
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
-_LONGEST_READ = 1 << 16
+_USUAL_STRING, _LONGEST_READ = 256, 1 << 16
 _MANGLED = (OSError, LookupError, OverflowError, ValueError, struct.error)
 
 
@@ -92,7 +92,9 @@ def _dynamic(path: Path, _identity: object) -> Dynamic:
         ]
 
         def text(index: int) -> str:
-            data = _read(stream, strings + index, _LONGEST_READ)
+            data = _read(stream, strings + index, _USUAL_STRING)
+            if 0 not in data:
+                data = _read(stream, strings + index, _LONGEST_READ)
             return data[: data.index(0)].decode(errors="surrogateescape")
 
         def folders(tag: int) -> tuple[str, ...]:

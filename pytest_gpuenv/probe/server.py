@@ -93,6 +93,7 @@ class Server:
 
         def importer() -> None:
             attempt.journal.append({"step": f"import {framework}"})
+            child.load_chosen_driver(self._plan)
             _import_quickly(framework)
             if not _import_started_cuda():
                 attempt.journal.append({"supervising": True})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from pytest_gpuenv.probe.cuda.driver import (
     Driver,
     DriverError,
     cause_of,
+    is_not_found,
 )
 from pytest_gpuenv.text import count
 
@@ -33,7 +33,7 @@ def check(probe: Probe) -> str:
         raise load_failure(error, host.ROOT, os.environ) from None
     found_as = driver.path()
     library = os.path.realpath(found_as)
-    probe.facts(library=library, found_as=found_as)
+    probe.facts(library=library, found_as=found_as, by_runpath=driver.by_runpath)
     if not (driver.has("cuInit") and driver.has("cuDriverGetVersion")):
         raise CheckFailed(f"{library} loads, but is not a CUDA driver", "no-driver")
 
@@ -82,7 +82,7 @@ def _answering(driver: Driver, visible: int) -> list[dict[str, Any]]:
 
 def load_failure(error: OSError, root: Path, environ: Mapping[str, str]) -> CheckFailed:
     """Tell a machine without a driver from one whose driver does not load."""
-    if not _is_not_found(error):
+    if not is_not_found(error):
         return CheckFailed(f"the NVIDIA driver does not load: {error}", "no-driver")
     missing = f"{LIBRARY_NAME} was not found"
     if setting := host.hidden_by(root, environ):
@@ -93,14 +93,6 @@ def load_failure(error: OSError, root: Path, environ: Mapping[str, str]) -> Chec
     if host.has_hardware(root):
         return CheckFailed(f"this machine has an NVIDIA GPU, but {missing}", "no-driver")
     return CheckAbsent(f"no NVIDIA driver: {missing}", "no-driver")
-
-
-def _is_not_found(error: OSError) -> bool:
-    """Tell whether the library itself is missing. A missing dependency has its own name here."""
-    if sys.platform == "linux":
-        name, _, problem = str(error).partition(": ")
-        return name.split()[-1:] == [LIBRARY_NAME] and "No such file" in problem
-    return sys.platform != "win32" or isinstance(error, FileNotFoundError)
 
 
 def no_device_failure(root: Path, environ: Mapping[str, str]) -> CheckFailed:

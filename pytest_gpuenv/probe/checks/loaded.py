@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_gpuenv.probe.api import Probe
-from pytest_gpuenv.probe.cuda.driver import LIBRARY_NAME
+from pytest_gpuenv.probe.cuda.driver import Driver
 
 CUDA_LIBRARY = re.compile(
     r"(?:lib)?(?:cublas|cudart|cudnn|cufft|cufile|cupti|curand|cusolver|cusparse|cutensor"
@@ -23,13 +22,13 @@ def loaded_libraries() -> list[str]:
     # Extension modules such as CuPy's cublas.cpython-311-x86_64-linux-gnu.so only wrap one.
     return sorted(
         path
-        for path in _mapped_files()
+        for path in mapped_files()
         if CUDA_LIBRARY.fullmatch(name := Path(path).name)
         and (name.startswith("lib") or name.lower().endswith(".dll"))
     )
 
 
-def _mapped_files() -> set[str]:
+def mapped_files() -> set[str]:
     try:
         maps = Path("/proc/self/maps").read_text(encoding="utf-8", errors="surrogateescape")
     except OSError:
@@ -44,7 +43,7 @@ def _mapped_files() -> set[str]:
 def driver_loads() -> bool:
     """Tell whether a library that calls cuInit would reach a driver. This starts nothing."""
     try:
-        ctypes.CDLL(LIBRARY_NAME)
+        Driver.load()
     except OSError:
         return False
     return True

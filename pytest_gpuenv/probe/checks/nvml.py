@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pynvml
 
 from pytest_gpuenv.probe.api import CheckAbsent, CheckFailed, Probe
 from pytest_gpuenv.probe.cuda import nvml
+from pytest_gpuenv.probe.cuda.driver import Driver
+from pytest_gpuenv.probe.cuda.runpath import driver_of_frameworks
 from pytest_gpuenv.text import count
 
 _ABSENT = {
@@ -32,9 +37,24 @@ def check(probe: Probe) -> str:
         raise CheckFailed(reason, _CAUSES.get(error.value)) from error
 
 
+def _initialise() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND or sys.platform != "linux":
+            raise
+        # It is installed beside the driver, which may be off the loader's path.
+        chosen = Driver.loaded()
+        if (driver := chosen.path() if chosen else driver_of_frameworks()) is None:
+            raise
+        with suppress(OSError):
+            ctypes.CDLL(str(Path(driver).with_name("libnvidia-ml.so.1")))
+        pynvml.nvmlInit()
+
+
 def _survey(probe: Probe) -> str:
     probe.step("nvmlInit")
-    pynvml.nvmlInit()
+    _initialise()
     version = "of unknown version"
     with suppress(pynvml.NVMLError):
         version = pynvml.nvmlSystemGetDriverVersion()

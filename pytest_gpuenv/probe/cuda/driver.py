@@ -97,6 +97,14 @@ def cause_of(code: int) -> str | None:
     return _ERRORS[code][1] if code in _ERRORS else None
 
 
+def is_not_found(error: OSError) -> bool:
+    """Tell whether the library itself is missing. A missing dependency has its own name here."""
+    if sys.platform == "linux":
+        name, _, problem = str(error).partition(": ")
+        return name.split()[-1:] == [LIBRARY_NAME] and "No such file" in problem
+    return sys.platform != "win32" or isinstance(error, FileNotFoundError)
+
+
 class DriverError(Exception):
     """A driver call returned ``code``, whose symbolic name is ``name``."""
 
@@ -110,13 +118,21 @@ class DriverError(Exception):
 class Driver:
     """The driver library. Functions go by their exported names, suffix included."""
 
-    def __init__(self, library: ctypes.CDLL) -> None:
+    def __init__(self, library: ctypes.CDLL, by_runpath: bool = False) -> None:
         self._library = library
+        self.by_runpath = by_runpath
 
     @classmethod
     def load(cls) -> Driver:
         """Load the library that the CUDA runtime would, or raise OSError."""
-        return cls(ctypes.CDLL(LIBRARY_NAME))
+        try:
+            return cls(ctypes.CDLL(LIBRARY_NAME))
+        except OSError as error:
+            from pytest_gpuenv.probe.cuda.runpath import driver_of_frameworks
+
+            if sys.platform == "linux" and is_not_found(error) and (file := driver_of_frameworks()):
+                return cls(ctypes.CDLL(file), by_runpath=True)
+            raise
 
     @classmethod
     def loaded(cls) -> Driver | None:
