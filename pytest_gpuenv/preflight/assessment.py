@@ -15,6 +15,7 @@ from pytest_gpuenv.model import CheckResult, Finding
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.trials import with_tried_fixes
 from pytest_gpuenv.probe.builds import Build
+from pytest_gpuenv.probe.needs import with_measured_backends
 from pytest_gpuenv.probe.registry import NVIDIA_ONLY
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def assess(
     catalog: Callable[[], Catalog],
     trials: MutableMapping[str, CheckResult],
 ) -> Assessment:
+    builds = with_measured_backends(builds, measured)
     case = Case(measured, builds, prober.environ, prober.sys_path, sys.executable)
     results, findings = diagnose(case, catalog)
     if any(build.backend == "rocm" for build in builds.values()):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from pytest_gpuenv.probe.segments import dynamic
+
 FRAMEWORKS = ("torch", "cupy")
 
 
@@ -96,4 +98,9 @@ def _cupy_build(folder: Path) -> Build:
     majors = {found[1] for name in names if (found := re.match(r"cupy.cuda(\d\d)", name))}
     if len(majors) == 1:
         return Build(str(folder), version, "cuda", majors.pop())
+    # A build from source, and conda's, is named plain "cupy" whatever it was built for.
+    for module in folder.parent.glob("cupy_backends/cuda/api/runtime.*"):
+        if module.suffix in (".so", ".pyd"):
+            is_hip = any(name.startswith("libamdhip") for name in dynamic(module).needed)
+            return Build(str(folder), version, "rocm" if is_hip else "cuda")
     return Build(str(folder), version)

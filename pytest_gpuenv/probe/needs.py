@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pytest_gpuenv.model import BROKEN, USABLE, CheckResult
 from pytest_gpuenv.probe.api import Check
@@ -17,10 +18,11 @@ def blocked(
     check: Check, results: Mapping[str, CheckResult], build: Build | None
 ) -> CheckResult | None:
     """Return the check's result if one that it needs has already stopped it."""
+    needs = check.needs
+    if _may_be_rocm(check, results, build):
+        needs = tuple(need for need in needs if need not in NVIDIA_ONLY)
     obstacles = [
-        results[need]
-        for need in check.needs
-        if need in results and _obstructs(results[need], check, build)
+        results[need] for need in needs if need in results and _obstructs(results[need], check)
     ]
     if not obstacles:
         return None
@@ -29,10 +31,27 @@ def blocked(
     return CheckResult(check.id, "blocked", first.reason, first.cause, first.blocked_by or first.id)
 
 
-def _obstructs(need: CheckResult, check: Check, build: Build | None) -> bool:
-    if need.status in USABLE:
+def _may_be_rocm(check: Check, results: Mapping[str, CheckResult], build: Build | None) -> bool:
+    if build is None:
         return False
-    if need.id in NVIDIA_ONLY and build and build.backend == "rocm":
+    if build.backend == "unknown" and (install := f"{check.framework}-install") in check.needs:
+        return install not in results or "rocm" in results[install].facts
+    return build.backend == "rocm"
+
+
+def with_measured_backends(
+    builds: Mapping[str, Build], results: Mapping[str, CheckResult]
+) -> dict[str, Build]:
+    """Where its files did not say, a framework's import may have shown that it is for ROCm."""
+    on_rocm = {check_id for check_id, result in results.items() if "rocm" in result.facts}
+    return {
+        name: replace(build, backend="rocm") if f"{name}-install" in on_rocm else build
+        for name, build in builds.items()
+    }
+
+
+def _obstructs(need: CheckResult, check: Check) -> bool:
+    if need.status in USABLE:
         return False
     # Our own kernel may be what is wrong, so a framework gets to try unless that would hang.
     return not (need.id == "device" and check.framework and need.status in ("failed", "crashed"))

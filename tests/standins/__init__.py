@@ -10,6 +10,8 @@ dict of these keys:
 ``version``, ``cuda``                  Such as "2.14.1" and "13.0".
 ``cudnn``, ``arch_list``               For torch: the cuDNN that it loads, "9.24.0" being the
                                        one it was built for; and "sm_75 sm_80 ...".
+``nvrtc``                              For CuPy: NVRTC's version, if it is not ``cuda``.
+``from_source``                        For CuPy: the package's name does not tell its build.
 ``fail``                               "step:message". The import raises ImportError, and
                                        other steps RuntimeError.
 ``hang``, ``segfault``, ``abort``      A step.
@@ -32,7 +34,7 @@ _FAULTS = ("fail", "hang", "segfault", "abort", "wrong_result", "init_on_import"
 _COMMON = {"build": "cuda", "cuda": "13.0", **dict.fromkeys(_FAULTS, "")}
 _DEFAULTS = {
     "torch": {"version": "2.14.1", "cudnn": "9.24.0", "arch_list": "sm_75 sm_80 sm_90 compute_90"},
-    "cupy": {"version": "14.2.0"},
+    "cupy": {"version": "14.2.0", "nvrtc": "", "from_source": False},
 }
 
 
@@ -78,10 +80,10 @@ def _describe_torch(folder, build, version, cuda, **_):
     _write_metadata(folder, "torch", version)
 
 
-def _describe_cupy(folder, build, version, cuda, **_):
+def _describe_cupy(folder, build, version, cuda, from_source, **_):
     (folder / "cupy" / "_version.py").write_text(f"__version__ = {version!r}\n")
     name = {"cuda": f"cupy-cuda{cuda.partition('.')[0]}x", "rocm": "cupy-rocm-7-0"}[build]
-    _write_metadata(folder, name, version)
+    _write_metadata(folder, "cupy" if from_source else name, version)
 
 
 def _write_metadata(folder, name, version):

@@ -23,6 +23,7 @@ def check(probe: Probe) -> str:
     probe.step("read CuPy's build")
     probe.facts(version=cupy.__version__)
     if cupy.cuda.runtime.is_hip:
+        probe.facts(rocm=True)
         return f"CuPy {cupy.__version__}, ROCm"
     major, rest = divmod(cupy.cuda.driver.get_build_version(), 1000)
     # A build on cuda-python reports 0 or that package's version.

@@ -71,7 +71,7 @@ cuda = SimpleNamespace(
         ctxGetDevice=_context_device, get_build_version=lambda: _MAJOR * 1000 + _MINOR * 10
     ),
     nvrtc=SimpleNamespace(
-        getVersion=lambda: (_MAJOR, _MINOR),
+        getVersion=lambda: tuple(map(int, (VARIANT["nvrtc"] or VARIANT["cuda"]).split("."))),
         createProgram=lambda *arguments: None,
         compileProgram=lambda program, options: None,
     ),
