@@ -56,7 +56,7 @@ class Preflight:
         self._tests_have_begun = False
 
     def start(self) -> None:
-        """Begin every check, so that the probe's imports overlap the suite's."""
+        """Begin all that needs no context, so that the probe's imports overlap the suite's."""
         self._head_start = self.prober.start(_SPECULATION, speculative=True)
 
     def join(self, run_id: str) -> None:

@@ -80,9 +80,13 @@ class Agenda:
         """Tell whether the check must not run on speculation, before the tests are selected."""
         # An earlier run did without it, so importing a framework for it is probably a waste.
         unlikely = check.framework and any(result.cached for result in self.results.values())
-        # A context made while conftests load could lock them out.
-        harmful = check.uses_device and needs.has_exclusive_gpu(self.results)
-        return self._plan.speculative and bool(unlikely or harmful)
+        # A conftest or a module may yet hide the GPU, or need an exclusive one for itself.
+        return self._plan.speculative and bool(unlikely or check.uses_device)
+
+    def may_go_on(self, check: Check) -> bool:
+        """Tell whether a check that has started is to be left running, up to its deadline."""
+        # A client killed with work in flight can hang or corrupt the MPS server's other clients.
+        return self.is_pending(check) or (check.uses_device and needs.has_mps(self.results))
 
     def stopped(self) -> bool:
         # Importers learn of pytest's death from the server's order.

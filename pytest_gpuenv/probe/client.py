@@ -15,6 +15,7 @@ from time import monotonic, sleep
 
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.probe.environment import without_coverage
+from pytest_gpuenv.probe.needs import has_mps
 from pytest_gpuenv.probe.processes import describe_exit
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Plan, Workspace, python_command
 from pytest_gpuenv.probe.registry import with_needs
@@ -90,8 +91,12 @@ class Client:
     def close(self) -> None:
         with suppress(OSError):
             self._workspace.stop()
+        with suppress(OSError, ProbeError):
+            self.poll()
+        # Under MPS the server lets device work finish, and killing it would kill that too.
+        finishing = has_mps({**{result.id: result for result in self.plan.known}, **self.results})
         try:
-            self._process.wait(_STOP_SECONDS)
+            self._process.wait(_STOP_SECONDS + (self.plan.timeout if finishing else 0))
         except TimeoutExpired:
             self._process.kill()
             self._process.wait()

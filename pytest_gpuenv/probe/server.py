@@ -139,7 +139,7 @@ class Server:
                 command = python_command(child.__name__, *arguments)
                 process = processes.spawn(command, attempt.stderr_path)
             attempt.follow(process)
-            attempt.watch(timeout, lambda: self._agenda.is_pending(check))
+            attempt.watch(timeout, lambda: self._agenda.may_go_on(check))
         if not attempt.cancelled:
             files_used = attempt.said.get("files", [])
             self._agenda.record(check, attempt.result(check.id, timeout), files_used)

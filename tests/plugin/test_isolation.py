@@ -25,6 +25,10 @@ int cudnnCreate(void **handle) {
 """
 
 
+def driver_calls(suite):
+    return {name for _, name in suite.simulator.calls()}
+
+
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 @pytest.mark.parametrize(
     ("scenario", "check", "status", "said"),
@@ -130,6 +134,44 @@ def test_no_process_outlives_pytest(suite, ending):
         process.communicate()
     assert eventually(lambda: not suite.processes())
     assert list(suite.temp.glob("gpuenv-*")) == []
+
+
+@pytest.mark.parametrize("hider", ["conftest.py", "deep/conftest.py", "deep/test_hiding.py"])
+def test_no_context_is_made_on_a_gpu_that_the_suite_goes_on_to_hide(suite, hider):
+    suite.machine()
+    suite.install(torch=True)
+    suite.write(
+        f"""
+        import os, pathlib, time
+        while not pathlib.Path({str(suite.packages / "steps.log")!r}).exists(): time.sleep(0.05)
+        time.sleep(1)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        """,
+        hider,
+    )
+    suite.write("@pytest.mark.gpu\ndef test_gpu(): pass", "deep/test_it.py")
+    assert suite.preflight().tests == {"test_gpu": "skipped"}
+    assert "cuDevicePrimaryCtxRetain" not in driver_calls(suite)
+
+
+@pytest.mark.usefixtures("ctrl_c")
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_under_mps_work_in_flight_is_left_to_finish(suite, ending):
+    suite.machine(mps=True, slow="cuCtxSynchronize:5")
+    suite.write("@pytest.mark.gpu\ndef test_gpu(): pass")
+    with suite.start(suite.command("--gpu-preflight")) as process:
+        assert eventually(lambda: "cuLaunchKernel" in driver_calls(suite))
+        process.send_signal(ending)
+        process.communicate()
+    assert eventually(lambda: not suite.processes())
+    assert "cuDevicePrimaryCtxRelease" in driver_calls(suite)
+
+
+def test_under_mps_a_hung_probe_still_ends_at_its_deadline(suite):
+    suite.machine(mps=True, hang="cuCtxSynchronize")
+    suite.write(TWO)
+    assert suite.preflight("--gpu-timeout=3").tests == SURVIVED
+    assert suite.processes() == []
 
 
 def test_a_suites_own_modules_cannot_shadow_the_probes(suite):
