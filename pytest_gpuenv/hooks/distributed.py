@@ -41,7 +41,8 @@ class Controller:
         self._state = state
         shared = state.preflight.shared if state.settings.preflight else None
         self._run_id = shared.run_id if shared else os.urandom(16).hex()
-        self._workers_on: Counter[tuple[str, ...]] = Counter()
+        # For each live gateway, its host and the GPU that it got first.
+        self._assigned: dict[str, tuple[str, str]] = {}
         self._hosts: dict[str, str] = {}
         if state.settings.probes and shared is None:
             # Staying a member keeps the results for a worker that replaces a crashed one.
@@ -76,9 +77,10 @@ class Controller:
 
     def _assign(self, gateway: Any, host: str, visible: list[str]) -> None:
         """Rotate the list: each worker has its own device 0, and can still see the others."""
-        key = (host, *visible)
-        first = self._workers_on[key] % len(visible)
-        self._workers_on[key] += 1
+        workers_on = Counter(self._assigned.values())
+        least_used = min(visible, key=lambda gpu: workers_on[host, gpu])
+        self._assigned[gateway.id] = (host, least_used)
+        first = visible.index(least_used)
         channel = gateway.remote_exec(_SET_DEVICES)
         channel.send(",".join(visible[first:] + visible[:first]))
         channel.waitclose()
@@ -90,6 +92,8 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        # xdist calls this before it starts a crashed worker's replacement.
+        self._assigned.pop(node.gateway.id, None)
         for data in getattr(node, "workeroutput", {}).pop("gpuenv", ()):
             self._state.ledger.absorb(News.from_data(data))
         if self._state.ledger.unmet and not self._state.ledger.tests_run:

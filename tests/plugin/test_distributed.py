@@ -146,3 +146,18 @@ def test_assign_needs_no_preflight_and_leaves_nothing_behind(suite):
     assert suite.run("-n2", "--gpu-assign", plugins=["xdist"]).code == 0
     assert (suite.folder / "gw1.devices").read_text() == "1,0"
     assert list(suite.temp.glob("gpuenv-*")) == []
+
+
+def test_a_replacement_worker_takes_the_crashed_ones_gpu(suite):
+    suite.machine(devices=2)
+    suite.write(RECORD_DEVICES, "conftest.py")
+    suite.write("""
+        import os, time
+        @pytest.mark.parametrize("n", range(8))
+        def test_it(n):
+            if os.environ["PYTEST_XDIST_WORKER"] == "gw1": os._exit(1)
+            while not os.path.exists("gw2.devices"): time.sleep(0.05)
+    """)
+    suite.run("-n2", "--gpu-assign", plugins=["xdist"])
+    given = [(suite.folder / f"gw{n}.devices").read_text() for n in range(3)]
+    assert given == ["0,1", "1,0", "1,0"]
