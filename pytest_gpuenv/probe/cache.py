@@ -98,7 +98,7 @@ class Cache:
         path = self._path(check, results)
         if path is None:
             return
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # A module's __file__ may be no path at all.
             if result.status != "passed" or not files:
                 path.unlink(missing_ok=True)
                 return

@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -55,8 +56,10 @@ def run_check(check: Check, plan: Plan, journal: Journal) -> None:
             }
         )
     else:
-        files = cache.files_in_use() if cache.applies(check, plan) else []
-        journal.append({"status": "passed", "reason": str(found or ""), "files": files})
+        journal.append({"status": "passed", "reason": str(found or "")})
+        if cache.applies(check, plan):
+            with suppress(Exception):  # A lazy module may raise anything. The pass goes unkept.
+                journal.append({"files": cache.files_in_use()})
 
 
 def load_chosen_driver(plan: Plan) -> None:

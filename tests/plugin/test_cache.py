@@ -51,3 +51,22 @@ def test_a_corrupt_or_unwritable_cache_is_ignored(warm):
     warm.env["XDG_CACHE_HOME"] = str(entries[0])
     outcome = warm.preflight()
     assert (cached(outcome), outcome.report["notices"]) == (set(), [])
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        "__slots__ = ()\n    def __getattr__(self, name): raise ImportError(name)",
+        "__slots__ = ()\n    def __getattr__(self, name): os.abort()",
+        "def __init__(self): self.__file__ = 'no\\0path'",
+    ],
+    ids=["raises", "crashes", "no-path"],
+)
+def test_a_pass_that_cannot_be_kept_is_still_a_pass(suite, oddity):
+    suite.machine()
+    suite.install(torch=True)
+    with (suite.packages / "torch/__init__.py").open("a") as file:
+        file.write(f"\nimport os, sys\nclass Odd:\n    {oddity}\nsys.modules['odd'] = Odd()\n")
+    suite.write("@pytest.mark.gpuenv('torch')\ndef test_gpu(): pass")
+    outcome = suite.preflight()
+    assert (outcome.tests, outcome.checks["torch"]["status"]) == ({"test_gpu": "passed"}, "passed")

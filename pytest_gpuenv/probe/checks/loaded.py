@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_gpuenv.probe.api import Probe
@@ -56,4 +56,5 @@ def loading(probe: Probe, step: str) -> Iterator[None]:
     try:
         yield
     finally:
-        probe.facts(libraries=loaded_libraries())
+        with suppress(Exception):  # The step's own outcome must stand.
+            probe.facts(libraries=loaded_libraries())
