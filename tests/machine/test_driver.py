@@ -237,3 +237,21 @@ def test_an_old_nvml_with_mig_instances(check, tmp_path):
     report = check(first=tmp_path)
     assert report.nvml.reason == "driver of unknown version, 1 GPU"
     assert report.nvml.facts["gpus"] == [{"uuid": "GPU-1"}, {"uuid": "MIG-10"}, {"uuid": "MIG-12"}]
+
+
+@pytest.mark.parametrize(("holders", "listed"), [(1, [{"pid": 9000001, "bytes": 100}]), (2, None)])
+def test_the_longer_entries_of_driver_535_54_give_no_false_pids(check, tmp_path, holders, listed):
+    source = """
+    struct entry { unsigned pid; unsigned long long used; unsigned gi, ci; long long protected; };
+    int nvmlInitWithFlags(void) { return 0; }
+    int nvmlDeviceGetCount_v2(int *count) { *count = 1; return 0; }
+    int nvmlDeviceGetHandleByIndex_v2(int index, long *gpu) { *gpu = 1; return 0; }
+    int nvmlDeviceGetComputeRunningProcesses_v3(long gpu, int *count, struct entry *entries) {
+        *count = HOLDERS;
+        if (!entries) return 7;
+        for (int n = 0; n < HOLDERS; n++) entries[n] = (struct entry){9000001 + n, 100, -1, -1, 0};
+        return 0;
+    }
+    """.replace("HOLDERS", str(holders))
+    library_from(source, tmp_path / "libnvidia-ml.so.1", soname="libnvidia-ml.so.1")
+    assert check(first=tmp_path).nvml.facts["gpus"][0].get("processes") == listed

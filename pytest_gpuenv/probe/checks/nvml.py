@@ -61,6 +61,11 @@ def _survey(probe: Probe) -> str:
         probe.facts(driver_version=version)
     probe.step("listing GPUs")
     gpus = [nvml.describe(handle) for handle in nvml.handles()]
+    for gpu in gpus:
+        # Drivers around 535.54 write longer entries than the binding reads. All but the first
+        # are then nonsense, and the second has pid 0.
+        if any(process["pid"] == 0 for process in gpu.get("processes", ())[1:]):
+            del gpu["processes"]
     probe.facts(gpus=gpus)
     whole = sum(not gpu.get("uuid", "").startswith("MIG-") for gpu in gpus)
     return f"driver {version}, {count(whole, 'GPU')}"
