@@ -180,6 +180,27 @@ def test_libcuda_against_the_kernel_module(check, tmp_path, version, code, cause
     assert report.findings["driver"].fixes[0]["verified"] == (cause == "driver-mismatch")
 
 
+@without_gpu
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        (803, ["a/libcuda.so.535.54", "b/libcuda.so.550.90"]),
+        (803, ["a/libcuda.so", "b/libcuda.so"]),
+        (803, ["a/libcuda.so.535.54", "stubs/libcuda.so"]),
+        (34, ["a/libcuda.so", "stubs/libcuda.so"]),
+    ],
+)
+def test_every_bad_copy_ahead_of_the_driver_is_dropped(check, simulator, tmp_path, code, files):
+    paths = [tmp_path / file for file in files]
+    for path in paths:
+        library_from(refusing(code) + f'char mark[] = "{path.name}";', path)
+        path.with_name("libcuda.so.1").symlink_to(path)
+    report = check(first=f"{paths[0].parent}:/keep:{paths[1].parent}")
+    fix = report.findings["driver"].fixes[0]
+    assert fix["verified"]
+    assert fix["environment"]["LD_LIBRARY_PATH"].startswith(f"/keep:{simulator.libraries}")
+
+
 def test_forward_compatibility_that_works_is_no_finding(check):
     report = check(kernel_module="535.54.03", driver_cuda=13000, torch=True)
     assert report.verdict == "ok"

@@ -12,9 +12,14 @@ from pytest_gpuenv.diagnosis.install.loader import SEPARATORS, entries, routes
 from pytest_gpuenv.model import Finding, Fix
 
 
-def drop_entry_fix(path: str | Path, case: Case) -> Fix | None:
-    """Return the change that stops the loader's variables from leading to a file, if they do."""
+def drop_entry_fix(path: str | Path, case: Case, also: Sequence[Path] = ()) -> Fix | None:
+    """Return the change that stops the loader's variables from leading to a file, if they do.
+
+    ``also`` are the copies that would be found next, and are no better.
+    """
     places = list(routes(path, case, ()))
+    if any(place.is_from_variable for place in places):
+        places += [place for copy in also for place in routes(copy, case, ())]
     environment: dict[str, str | None] = {}
     steps = []
     for variable in SEPARATORS:

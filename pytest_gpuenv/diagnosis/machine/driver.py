@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import filecmp
 import re
 import sys
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from pytest_gpuenv.diagnosis.case import Case
@@ -54,11 +56,26 @@ def loaded_line(library: str, case: Case) -> str:
     return f"Loaded {provenance(library, case)}"
 
 
-def drop_fixes(library: str | Path, case: Case) -> tuple[Fix, ...]:
-    """Return the fix that takes a file off the loader's path, if a variable put it there."""
-    from pytest_gpuenv.diagnosis.install.variables import drop_entry_fix
+def drop_fixes(library: str | Path, case: Case, module: str | None = None) -> tuple[Fix, ...]:
+    """Return the fix that takes a file off the loader's path, if a variable put it there.
 
-    fix = drop_entry_fix(library, case)
+    The copies behind it go too, up to the first that may work with the kernel ``module``.
+    """
+    from pytest_gpuenv.diagnosis.install import elf, loader, variables
+
+    def is_no_better(copy: Path) -> bool:
+        real = copy.resolve()
+        return (
+            elf.damage(copy) is not None
+            or real.parent.name == "stubs"
+            or (module is not None and _version(real) not in (None, module))
+            or filecmp.cmp(real, library, shallow=False)
+        )
+
+    places = (place for place in loader.places(LIBRARY_NAME, case) if place.is_from_variable)
+    copies = (place.path for place in places if not elf.is_passed_over(place.path))
+    also = list(takewhile(is_no_better, copies)) if Path(library).is_file() else []
+    fix = variables.drop_entry_fix(library, case, also)
     return (fix,) if fix else ()
 
 
@@ -115,14 +132,13 @@ def _shadowed_in_wsl(case: Case, library: str, root: Path) -> Finding | None:
 def _mismatch(case: Case, result: CheckResult, library: str, root: Path) -> Finding | None:
     code = result.facts.get("code")
     module = host.kernel_module(root) or case.facts("nvml").get("driver_version")
-    named = re.search(r"\.so\.(\d{3,}(\.\d+)+)$", result.facts["library"])
-    version = named[1] if named else None
+    version = _version(Path(result.facts["library"]))
     # A libcuda newer than the module is forward compatibility, unless the driver refuses it.
     older = version and module and _numbers(version) < _numbers(module)
     if code not in (_MISMATCH, _COMPAT_UNSUPPORTED) and not (code and older):
         return None
 
-    fixes = drop_fixes(library, case)
+    fixes = drop_fixes(library, case, module)
     if code == _COMPAT_UNSUPPORTED:
         reason = f"{library} is a forward-compatibility driver, which this GPU does not support"
         fixes += (Fix("Remove the cuda-compat package, so that the machine's driver is loaded."),)
@@ -133,6 +149,11 @@ def _mismatch(case: Case, result: CheckResult, library: str, root: Path) -> Find
         fixes += (Fix("If the driver was just updated, reboot to load its kernel module."),)
     evidence = (f"The kernel module is {module}.",) if module else ()
     return Finding("driver", "driver-mismatch", reason, evidence, fixes)
+
+
+def _version(file: Path) -> str | None:
+    named = re.search(r"\.so\.(\d{3,}(\.\d+)+)$", file.name)
+    return named[1] if named else None
 
 
 def _numbers(version: str) -> list[int]:
