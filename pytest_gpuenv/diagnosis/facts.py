@@ -73,6 +73,8 @@ def _driver_facts(case: Case, built_for: list[str]) -> dict[str, object]:
         if arch_list := case.facts("torch-install").get("arch_list"):
             from pytest_gpuenv.diagnosis.machine import gpu_fit
 
-            fit = gpu_fit(arch_list, devices[0]["capability"])
+            fit = gpu_fit(
+                arch_list, devices[0]["capability"], case.facts("torch-install").get("cuda")
+            )
             facts.update(gpu_too_new=fit == "too-new", gpu_too_old=fit == "too-old")
     return facts

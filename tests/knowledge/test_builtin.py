@@ -128,6 +128,11 @@ def test_a_gpu_too_new_and_one_too_old_get_different_advice():
     assert len({new.likely, old.likely} & undecided) == 2
 
 
+def test_a_recent_gpu_that_a_build_leaves_out_is_not_sent_to_an_older_cuda():
+    facts = {"gpu_too_new": False, "gpu_too_old": False, "capability": "11.0"}
+    assert "older CUDA" not in str(load_catalog().match(NO_IMAGE, facts)[0].workarounds)
+
+
 def test_a_device_assert_outranks_the_cublas_error_that_it_causes():
     log = (
         "Indexing.cu:1146: block: [1,0,0], thread: [6,0,0] Assertion `index < size` failed.\n"

@@ -131,7 +131,7 @@ def test_a_pass_outweighs_the_tables(check):
         ("sm_80 sm_90", "10.0", "too-new"),
         ("sm_80 compute_80", "12.0", "fits"),
         ("sm_75 compute_120", "6.1", "too-old"),
-        ("sm_50 sm_75", "6.1", "too-old"),
+        ("sm_50 sm_75", "6.1", "left-out"),
         ("sm_90a compute_90a", "9.0", "fits"),
         ("sm_90a compute_90a", "10.0", "too-new"),
         ("sm_100a", "10.3", "too-new"),
@@ -144,3 +144,30 @@ def test_a_pass_outweighs_the_tables(check):
 )
 def test_gpu_fit(built, capability, fit):
     assert gpu_fit(built.split(), capability) == fit
+
+
+@pytest.mark.parametrize(
+    ("built", "cuda", "capability", "fit"),
+    [
+        ("sm_80 sm_90", "12.6", "8.7", "left-out"),
+        ("sm_80 sm_90", "13.0", "8.7", "left-out"),
+        ("sm_80 sm_90", "13.2", "8.7", "fits"),
+        ("sm_80 sm_90", None, "8.7", "fits"),
+        ("sm_80 compute_80", "12.6", "8.7", "fits"),
+        ("sm_87", "12.6", "8.7", "fits"),
+        ("sm_87", "13.2", "8.9", "left-out"),
+        ("sm_70 sm_75", "11.4", "7.2", "left-out"),
+        ("sm_100 sm_120", "13.0", "11.0", "left-out"),
+        ("sm_80 sm_90", "12.6", "11.0", "too-new"),
+        ("sm_75 sm_80", "13.0", "5.3", "too-old"),
+    ],
+)
+def test_jetson_fit(built, cuda, capability, fit):
+    assert gpu_fit(built.split(), capability, cuda) == fit
+
+
+def test_orin_is_told_to_get_its_own_code_and_no_older_cuda(check):
+    torch = {"arch_list": "sm_80 sm_90", "fail": "elementwise:CUDA error: unknown error"}
+    finding = check(torch=torch, capability="8.7").findings["torch"]
+    assert finding.cause == "no-kernel-image"
+    assert finding.fixes[0]["text"] == "Install a build of torch that has sm_87."

@@ -16,20 +16,33 @@ from pytest_gpuenv.probe.cuda.driver import NO_DEVICE
 _FIRST_DRIVER = {11: 450, 12: 525, 13: 580}
 _CHECKS = {"torch": ("torch", "cudnn"), "cupy": ("cupy",)}
 _RENAMED = {101: 110}  # CUDA 13 gave Thor a new number.
+# Jetson's GPUs. Machine code for one of them runs on no other GPU.
+_INTEGRATED = frozenset({53, 62, 72, 87, 110})
+_JETSON_RUNS_OTHERS_CODE_FROM = (13, 2)
+
+Fit = Literal["fits", "too-new", "too-old", "left-out"]
+_WHERE_TO_LOOK = {
+    "too-new": ", usually one for a newer CUDA",
+    "too-old": ", usually one for an older CUDA",
+}
 
 
-def gpu_fit(arch_list: Sequence[str], capability: str) -> Literal["fits", "too-new", "too-old"]:
+def gpu_fit(arch_list: Sequence[str], capability: str, cuda: str | None = None) -> Fit:
     """Tell whether a GPU such as "8.6" can run a build's code, such as sm_80 or compute_90.
 
-    A list with no NVIDIA architecture in it is no evidence, and so it fits.
+    ``cuda`` is the build's. A list with no NVIDIA architecture in it is no evidence, and so it
+    fits. A GPU is left out where its age is not the reason.
     """
     gpu = int(capability.replace(".", ""))
     gpu = _RENAMED.get(gpu, gpu)
+    release = tuple(map(int, re.findall(r"\d+", cuda or "")))
+    needs_own_code = gpu in _INTEGRATED and () < release < _JETSON_RUNS_OTHERS_CODE_FROM
     built = []
     for name in arch_list:
         if found := re.fullmatch(r"(sm|compute)_(\d+)([af]?)", name):
             kind, code, suffix = found[1], _RENAMED.get(int(found[2]), int(found[2])), found[3]
-            if suffix == "a":  # Uses the features of one chip.
+            # The suffix "a" is for the features of one chip.
+            if suffix == "a" or (kind == "sm" and (needs_own_code or code in _INTEGRATED)):
                 runs = gpu == code
             elif kind == "sm" or suffix == "f":  # Machine code, or PTX for one family.
                 runs = gpu >= code and gpu // 10 == code // 10
@@ -40,7 +53,9 @@ def gpu_fit(arch_list: Sequence[str], capability: str) -> Literal["fits", "too-n
             built.append(code)
     if not built:
         return "fits"
-    return "too-new" if gpu > max(built) else "too-old"
+    if set(built) <= _INTEGRATED and gpu not in _INTEGRATED:
+        return "left-out"
+    return "too-new" if gpu > max(built) else "too-old" if gpu < min(built) else "left-out"
 
 
 def fit_finding(case: Case, framework: str, root: Path) -> Finding | None:
@@ -53,7 +68,9 @@ def fit_finding(case: Case, framework: str, root: Path) -> Finding | None:
         return None
     name = f"{'CuPy' if framework == 'cupy' else framework} {build.version}".strip()
     cuda = build.cuda or case.facts(f"{framework}-install").get("cuda")
-    return _driver_too_old(case, check, name, cuda, root) or _no_kernel_image(case, check, name)
+    return _driver_too_old(case, check, name, cuda, root) or _no_kernel_image(
+        case, check, name, cuda
+    )
 
 
 def _driver_too_old(
@@ -77,18 +94,17 @@ def _driver_too_old(
     return Finding(check, "driver-too-old", reason, (loaded_line(library, case),), fixes)
 
 
-def _no_kernel_image(case: Case, check: str, name: str) -> Finding | None:
+def _no_kernel_image(case: Case, check: str, name: str, cuda: str | None) -> Finding | None:
     result, devices = case.results[check], case.facts("driver").get("devices")
     if result.status not in BROKEN or not devices:
         return None
     arch_list, gpu = result.facts.get("arch_list", ()), devices[0]
-    fit = gpu_fit(arch_list, gpu["capability"])
+    fit = gpu_fit(arch_list, gpu["capability"], cuda)
     if fit == "fits":
         return None
     architecture = "sm_" + gpu["capability"].replace(".", "")
-    age = "a newer" if fit == "too-new" else "an older"
     fixes = (
-        Fix(f"Install a build of torch that has {architecture}, usually one for {age} CUDA."),
+        Fix(f"Install a build of torch that has {architecture}{_WHERE_TO_LOOK.get(fit, '')}."),
         Fix(f"Or build torch from source with TORCH_CUDA_ARCH_LIST={gpu['capability']}."),
     )
     reason = f"{name} has no code for {gpu['name']} ({architecture})"
