@@ -20,6 +20,8 @@ _SYMPTOMS = {
     "memory": ("out-of-memory",),
     "capability": ("gpu-too-old", "no-kernel-image"),
 }
+# A card reports less than the size on its box: a 16 GB T4, 14.56 GiB.
+_LEAST_SHARE_OF_NOMINAL = 0.9
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstac
         yield Obstacle("device", fault["cause"] or "check-failed", fault["reason"], "failed")
     used = devices[: requirement.devices]
     for gpu in used:
-        if gpu["memory"] < requirement.memory:
+        if gpu["memory"] < requirement.memory * _LEAST_SHARE_OF_NOMINAL:
             wanted, found = size(requirement.memory), size(gpu["memory"])
             yield unmet("memory", f"needs {wanted}, GPU {gpu['index']} has {found}")
     for name, specifier in requirement.versions:
@@ -110,12 +112,17 @@ def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstac
 def _cuda_versions(requirement: Requirement, results: Results) -> dict[str, str | None]:
     """The CUDA of the frameworks that are needed, or else the driver's."""
     needed = {check.partition("-")[0] for check in requirement.check_ids()}
-    built = {
-        f"{name} was built for": version
-        for name, users in (("torch", {"torch", "cudnn"}), ("cupy", {"cupy"}))
-        if needed & users and (version := _facts(results, f"{name}-install").get("cuda"))
+    # CuPy's wheel runs on any minor version, and compiles its kernels with the NVRTC that it finds.
+    sources = (
+        ("torch was built for", {"torch", "cudnn"}, "torch-install", "cuda"),
+        ("CuPy compiles with NVRTC", {"cupy"}, "cupy-install", "nvrtc"),
+    )
+    in_use = {
+        owner: version
+        for owner, users, check_id, fact in sources
+        if needed & users and (version := _facts(results, check_id).get(fact))
     }
-    return built or {"the driver supports": _facts(results, "driver").get("cuda")}
+    return in_use or {"the driver supports": _facts(results, "driver").get("cuda")}
 
 
 def _facts(results: Results, check_id: str) -> Mapping[str, Any]:
