@@ -123,7 +123,9 @@ def _plain_finding(result: CheckResult) -> Finding:
 def _completed(finding: Finding, case: Case, catalog: Callable[[], Catalog]) -> Finding:
     if finding.cause in CONTENTION:
         finding = replace(finding, blame="resources")
-    if not finding.fixes and (advice := catalog().advise(finding.cause, facts_of(case))):
+    if finding.fixes:
+        return finding
+    if advice := catalog().advise(finding.cause, facts_of(case), text=finding.reason):
         decided = [step for step in advice.workarounds if not step.condition] or advice.workarounds
         fixes = tuple(Fix(step.action) for step in decided[:_RECORD_FIXES])
         finding = replace(finding, fixes=fixes)

@@ -69,11 +69,11 @@ class Catalog:
         return self._record(id) if id in self._users or id in self._builtin else None
 
     def advise(
-        self, id: str, facts: Mapping[str, object] | None = None, locale: str = "en"
+        self, id: str, facts: Mapping[str, object] | None = None, locale: str = "en", text: str = ""
     ) -> Advice | None:
-        """The advice for a cause that was found by measuring."""
+        """The advice for a cause that was found by measuring. ``text`` is what the check said."""
         record = self.get(id)
-        return make_advice(record, Evidence(facts or {}), locale) if record else None
+        return make_advice(record, Evidence(facts or {}, text=text), locale) if record else None
 
     def match(
         self,

@@ -139,3 +139,31 @@ def test_a_device_assert_outranks_the_cublas_error_that_it_causes():
         "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(h)`"
     )
     assert [match.id for match in explain(log)] == ["device-side-assert", "cublas-not-initialized"]
+
+
+FABRIC = ["On the host, start Fabric Manager", "If it has only just started"]
+
+
+@pytest.mark.parametrize(
+    ("text", "actions"),
+    [
+        ("CUDA error: 802", FABRIC),
+        ("RuntimeError: CUDA error: system not yet initialized", FABRIC),
+        ("cudaErrorSystemNotReady", FABRIC),
+        ("CUDA error: 805", ["Start the MPS daemon"]),
+        ('File "a.py", line 802, in f\nCUDA error: 805', ["Start the MPS daemon"]),
+        ("MPS client failed to connect to the MPS control daemon", ["Start the MPS daemon"]),
+        ("cudaErrorMpsRpcFailure", ["Rerun in a new process"]),
+        ("CUDA error: 807", ["Wait for the MPS server"]),
+        ("CUDA_ERROR_MPS_SERVER_NOT_READY", ["Wait for the MPS server"]),
+        ("CUDA error: MPS server is not ready", ["Wait for the MPS server"]),
+        ("resources required to create MPS client have been exhausted", ["Run fewer"]),
+        ("resources required to support device connections have been exhausted", ["Run fewer"]),
+        ("cudaErrorMpsClientTerminated", ["Rerun in a new process"]),
+    ],
+)
+def test_each_service_gets_its_own_advice(text, actions):
+    match = explain(text)[0]
+    assert (match.id, len(match.workarounds)) == ("system-not-ready", len(actions))
+    assert all(map(str.startswith, (step.action for step in match.workarounds), actions))
+    assert ("Fabric" in match.advice.likely) == (actions == FABRIC)

@@ -72,6 +72,14 @@ def test_a_failed_cuinit_names_its_cause_and_the_library(check, simulator, code,
     assert "found by LD_LIBRARY_PATH" in evidence
 
 
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [(802, "Fabric Manager"), (805, "Start the MPS daemon"), (807, "Wait"), (809, "Run fewer")],
+)
+def test_the_advice_fits_the_service_that_refused(check, code, advice):
+    assert advice in check(init=code).findings["driver"].fixes[0]["text"]
+
+
 def test_a_later_device_that_does_not_answer_spares_the_first(check):
     report = check(devices=2, fail="cuDeviceTotalMem:999", only_device=1)
     assert (report.driver.reason, report.device.status) == ("CUDA 13.0, 1 device", "passed")
