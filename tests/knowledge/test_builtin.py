@@ -167,3 +167,19 @@ def test_each_service_gets_its_own_advice(text, actions):
     assert (match.id, len(match.workarounds)) == ("system-not-ready", len(actions))
     assert all(map(str.startswith, (step.action for step in match.workarounds), actions))
     assert ("Fabric" in match.advice.likely) == (actions == FABRIC)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CUDA_ERROR_CONTAINED",
+        "cudaErrorContained",
+        "CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error",
+    ],
+)
+def test_a_contained_error_may_be_a_bug_or_the_hardware(text):
+    [match] = explain(text)
+    assert (match.id, match.blame, len(match.advice.candidates)) == ("launch-failure", "unknown", 2)
+    assert "another GPU's memory" in match.workarounds[0].action
+    xid = "NVRM: Xid (PCI:0000:01:00): 94, pid=911, name=python, Contained"
+    assert explain(f"{xid}\n{text}")[0].id == "hardware-fault"
