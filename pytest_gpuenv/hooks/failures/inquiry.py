@@ -212,7 +212,7 @@ class Inquiry:
 
     def _advised(self, failure: Failure, cause: str) -> Conclusion:
         state = self._state
-        advice = state.catalog.advise(cause, state.facts(), state.settings.locale)
+        advice = state.catalog.advise(cause, state.facts(), state.settings.locale, failure.message)
         if advice is None:
             return replace(failure, cause=cause), compose(cause, tuple(self._here))
         return self._noted(replace(failure, cause=cause, blame=advice.blame), advice)
