@@ -2,6 +2,9 @@
 
 They never change the card's settings, reset it, use managed memory or launch an endless kernel.
 All device work happens in subprocesses.
+
+With ``--simulated-gpu`` they run with real torch on the simulator instead, less those that are
+marked ``needs_cupy`` or ``card_only``.
 """
 
 import json
@@ -23,7 +26,43 @@ HERE = Path(__file__).parent
 DEADLINE = 300
 
 
-@pytest.fixture(scope="session", autouse=True)
+def pytest_addoption(parser):
+    parser.addoption("--simulated-gpu", action="store_true", help="use the simulator, not a card")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_cupy: uses CuPy, which the simulator cannot run")
+    config.addinivalue_line("markers", "card_only(reason): is left out under --simulated-gpu")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("simulated_gpu", False):
+        left_out = [item for item in items if _needs_a_card(item)]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
+def _needs_a_card(item):
+    return item.get_closest_marker("card_only") or item.get_closest_marker("needs_cupy")
+
+
+@pytest.fixture(autouse=True)
+def _gpu(request):
+    simulated = request.config.getoption("simulated_gpu", False)
+    request.getfixturevalue("_simulated_gpu" if simulated else "_real_gpu")
+    if request.node.get_closest_marker("needs_cupy") and not find_spec("cupy"):
+        pytest.skip("there is a GPU, but cupy is not installed")
+
+
+@pytest.fixture
+def _simulated_gpu(simulator, monkeypatch, tmp_path_factory):
+    for name, value in simulator.torch_env(context_mib=400).items():
+        monkeypatch.setenv(name, value)
+    # One probe cache for all cases, as on a card, but not the user's own.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(scope="session")
 def _real_gpu():
     # Asked without the plugin, or a bug in it could skip the tests that would show the bug.
     script = "import ctypes; print('cuInit returned', ctypes.CDLL('libcuda.so.1').cuInit(0))"
@@ -33,9 +72,8 @@ def _real_gpu():
     answer = (asked.stdout or asked.stderr).strip().rpartition("\n")[2]
     if answer != "cuInit returned 0":
         pytest.skip(f"no usable NVIDIA GPU: {answer}")
-    for framework in ("torch", "cupy"):
-        if not find_spec(framework):
-            pytest.skip(f"there is a GPU, but {framework} is not installed")
+    if not find_spec("torch"):
+        pytest.skip("there is a GPU, but torch is not installed")
 
 
 @dataclass

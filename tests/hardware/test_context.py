@@ -43,7 +43,14 @@ def test_a_culprit_that_passed_fails(project):
     assert run.failures["test_culprit"]["cause"] == "device-side-assert"
 
 
-@pytest.mark.parametrize("scheduler", [None, "load", "loadfile", "loadscope", "worksteal"])
+def card_only(*schedulers):
+    mark = pytest.mark.card_only("each process imports torch, so one variant is enough for CI")
+    return [pytest.param(scheduler, marks=mark) for scheduler in schedulers]
+
+
+@pytest.mark.parametrize(
+    "scheduler", ["load", *card_only(None, "loadfile", "loadscope", "worksteal")]
+)
 def test_restart_saves_200_tests(project, scheduler):
     if scheduler:
         pytest.importorskip("xdist")

@@ -1,6 +1,12 @@
 """Memory that runs out, and memory that is left behind."""
 
+import pytest
+
 MIB = 2**20
+
+
+def leaks(run):
+    return {leak["nodeid"]: leak["bytes"] for leak in run.report["leaks"]}
 
 
 def test_an_oversized_allocation_is_the_tests_own_failure(project):
@@ -41,7 +47,6 @@ def test_a_neighbour_leaves_too_little_for_a_context(project, neighbour):
 
 def test_leaks_are_named_and_caches_and_fixtures_are_not(project):
     suite = """
-        import cupy
         kept = []
 
         @pytest.fixture(scope="module")
@@ -56,13 +61,27 @@ def test_leaks_are_named_and_caches_and_fixtures_are_not(project):
 
         def test_torch_leak():
             kept.append(card.alloc(64))
+    """
+    run = project.pytest(suite, "--gpu-leaks")
+    assert run.outcomes == {"passed": 3}
+    assert leaks(run) == {"test_suite.py::test_torch_leak": 64 * MIB}
+
+
+@pytest.mark.needs_cupy
+def test_a_cupy_leak_is_named_beside_torchs(project):
+    suite = """
+        import cupy
+        kept = []
+
+        def test_torch_leak():
+            kept.append(card.alloc(64))
 
         def test_cupy_leak():
             kept.append(cupy.empty(128 * 2**20, dtype="uint8"))
     """
     run = project.pytest(suite, "--gpu-leaks")
-    assert run.outcomes == {"passed": 4}
-    assert {leak["nodeid"]: leak["bytes"] for leak in run.report["leaks"]} == {
+    assert run.outcomes == {"passed": 2}
+    assert leaks(run) == {
         "test_suite.py::test_torch_leak": 64 * MIB,
         "test_suite.py::test_cupy_leak": 128 * MIB,
     }

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from pytest_gpuenv.probe.registry import BUILT_IN
 
 SUITE = """
@@ -12,7 +14,8 @@ SUITE = """
     def test_cudnn():
         images = torch.ones(1, 1, 4, 4, device="cuda")
         assert torch.nn.functional.conv2d(images, images).item() == 16
-
+"""
+CUPY_SUITE = """
     @pytest.mark.cupy
     def test_cupy():
         import cupy
@@ -24,6 +27,7 @@ def statuses(report):
     return {check["id"]: check["status"] for check in report["checks"]}
 
 
+@pytest.mark.needs_cupy
 def test_every_check_passes(project):
     done = project.python("-m", "pytest_gpuenv", "check", "--json")
     report = json.loads(done.stdout)
@@ -31,10 +35,19 @@ def test_every_check_passes(project):
     assert (done.returncode, report["verdict"], report["findings"]) == (0, "ok", [])
 
 
-def test_a_healthy_card_runs_every_test(project):
-    options = ["--gpu-no-cache", "--gpu-require=torch,cudnn,cupy", "--gpu-min-tests=3"]
-    run = project.pytest(SUITE, *options)
-    assert (run.exit_code, run.outcomes) == (0, {"passed": 3})
+@pytest.mark.parametrize(
+    ("suite", "checks"),
+    [
+        pytest.param(SUITE, ["torch", "cudnn"], id="torch"),
+        pytest.param(CUPY_SUITE, ["cupy"], id="cupy", marks=pytest.mark.needs_cupy),
+    ],
+)
+def test_a_healthy_card_runs_every_test(project, suite, checks):
+    count = suite.count("def test_")
+    options = ["--gpu-no-cache", f"--gpu-require={','.join(checks)}", f"--gpu-min-tests={count}"]
+    run = project.pytest(suite, *options)
+    assert (run.exit_code, run.outcomes) == (0, {"passed": count})
+    assert statuses(run.report).keys() >= set(checks)
     assert set(statuses(run.report).values()) == {"passed"}
 
 
@@ -50,7 +63,7 @@ def test_the_plugin_leaves_cuda_uninitialised(project):
 
 def test_hidden_devices_skip(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = project.pytest(SUITE)
+    run = project.pytest(SUITE + CUPY_SUITE)
     assert (run.exit_code, run.outcomes) == (0, {"skipped": 3})
     assert run.report["verdict"] == "absent"
     assert {gated["cause"] for gated in run.report["gated"]} == {"no-device"}
