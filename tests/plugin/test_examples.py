@@ -1,4 +1,4 @@
-"""The examples that need no real framework. tests/real/test_plugin.py runs the others."""
+"""The examples that need no real framework. tests/real runs the others."""
 
 import pytest
 
