@@ -72,7 +72,7 @@ class Fix(Value):
 
 @dataclass(frozen=True)
 class Finding(Value):
-    """One independent fault, with the evidence for it."""
+    """One independent fault, with the evidence for it, and the usual causes that this rules out."""
 
     check: str
     cause: str
@@ -81,6 +81,7 @@ class Finding(Value):
     fixes: tuple[Fix, ...] = ()
     blame: Blame = "environment"
     host: str = ""
+    ruled_out: tuple[str, ...] = ()
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Finding:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
+import sys
+
 import pytest
 
 TYPE_CHECKING = False
@@ -48,6 +51,16 @@ _STATE: pytest.StashKey[RunState] = pytest.StashKey()
 _SLEEPER = "gpuenv-sleeper"
 
 
+class _AddToList(argparse.Action):
+    """One ``--gpu-require`` in ``addopts`` and another on the command line must both hold."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: object, flag: object = None
+    ) -> None:
+        earlier = getattr(namespace, self.dest, None)
+        setattr(namespace, self.dest, f"{earlier},{values}" if earlier else values)
+
+
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     from pytest_gpuenv import hookspecs
 
@@ -58,7 +71,9 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         if kind == "bool":
             group.addoption(flag, action="store_true", default=None, help=text)
         else:
-            action = "append" if kind == "linelist" else "store"
+            action = (
+                _AddToList if metavar == "LIST" else "append" if kind == "linelist" else "store"
+            )
             group.addoption(flag, action=action, metavar=metavar, help=text)
     for name, kind, *_, text in (*_OPTIONS, *_INI_ONLY):
         if kind in ("int", "float") and pytest.version_tuple < (8, 4):
@@ -99,6 +114,12 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         before_conftests(state)
     try:
         return (yield)
+    except SystemExit as request:
+        if _STATE in early_config.stash:
+            from pytest_gpuenv.hooks.startup import on_conftest_exit
+
+            on_conftest_exit(early_config.stash[_STATE], request)
+        raise
     except Exception as error:
         from pytest_gpuenv.hooks.startup import on_conftest_failure
 
@@ -164,6 +185,10 @@ class _Sleeper:
             state.recorder.pytest_collectreport(report)
 
     def _state(self) -> RunState | None:
+        # What is imported under pyfakefs keeps its fakes. It pauses while a report is logged.
+        pyfakefs = sys.modules.get("pyfakefs.fake_filesystem_unittest")
+        if pyfakefs and getattr(pyfakefs.Patcher.PATCHER, "is_patching", False):
+            return None
         try:
             return _wake_mid_run(self._config)
         except Exception:  # The failing test's patches are in force. The next failure tries again.

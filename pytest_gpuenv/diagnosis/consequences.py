@@ -33,8 +33,8 @@ _WITHOUT_A_DRIVER = frozenset(
 # These records cover misuse too, so only the status for a failed start counts.
 _LIBRARY_ERRORS = frozenset({"cufft-error", "curand-error", "cusolver-error", "cusparse-error"})
 _FAILED_START = re.compile(r"(?i)initiali[sz]|internal_error|setup_failed")
-# "No such back end" may as well be a typo.
-_NAMES_CUDA = re.compile(r"(?i)cuda|nvidia")
+# "No such back end" may as well be a typo. The last is Triton's word for having found no GPU.
+_NAMES_CUDA = re.compile(r"(?i)cuda|nvidia|\b0 active drivers")
 # One missing library is no excuse for another.
 _SUBJECT = re.compile(r"\blib[\w+-]+\.so[.\d]*|[\w-]+\.dll|(?<=undefined symbol: )\w+")
 

@@ -67,6 +67,11 @@ def _root_causes(case: Case) -> list[Finding]:
         from pytest_gpuenv.diagnosis.install import install_findings, with_agreeing_fixes
 
         findings = with_agreeing_fixes([*findings, *install_findings(case)], case)
+    cudnn = case.results.get("cudnn")
+    if cudnn and cudnn.status == "failed" and not any("cudnn" in each.check for each in findings):
+        from pytest_gpuenv.diagnosis.cudnn_handle import handle_finding
+
+        findings += filter(None, [handle_finding(case)])
     return findings
 
 

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 _LOW_BYTES = 512 << 20
 _LOW_SHARE = 0.05
 _REQUEST = re.compile(r"(?i)allocat(?:e|ing) (\d[\d,]*(?:\.\d+)?) ?(bytes|[KMGT]iB)")
+# Before it says this, an allocator has released its own cache.
+_OWN_FAILURES = {"torch": "Tried to allocate", "cupy": "Out of memory allocating"}
 _UNITS = {"bytes": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40}
+
+
+def is_low(free: int, total: int) -> bool:
+    return free < max(min(_LOW_BYTES, total // 8), total * _LOW_SHARE)
 
 
 @dataclass(frozen=True)
 class Holding:
-    """``kind`` is this-test, earlier-tests, sibling, stranger, or None where it is unknown."""
+    """``kind`` is a value of the ``memory_holder`` fact, or None where it is unknown.
+
+    ``name`` is the process's or, for a cache, the framework's.
+    """
 
     kind: str | None
     bytes: int
@@ -34,7 +43,7 @@ class Usage:
 
     @property
     def low(self) -> bool:
-        return self.free < max(min(_LOW_BYTES, self.total // 8), self.total * _LOW_SHARE)
+        return is_low(self.free, self.total)
 
     def held_by(self, kind: str | None) -> int:
         return sum(holding.bytes for holding in self.holdings if holding.kind == kind)
@@ -63,12 +72,18 @@ class Baseline(NamedTuple):
 
 @dataclass(frozen=True)
 class Owners:
-    """The pids of this run."""
+    """The processes of this run: pytest's ``pid``, the rest of its ``own``, and other workers'.
 
+    ``users`` are those among them that may hold device memory. ``caches`` has the bytes that
+    each framework in pytest's process keeps for reuse, by device.
+    """
+
+    pid: int
     own: Collection[int]
     siblings: Collection[int]
-    holds_context: bool
+    users: Collection[int]
     earlier: Baseline
+    caches: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
 
 
 def usages(
@@ -77,17 +92,19 @@ def usages(
     """Pair the driver's visible devices with NVML's GPUs, which are in another order."""
     by_uuid = {gpu["uuid"].partition("-")[2]: gpu for gpu in gpus if {"uuid", "total"} <= {*gpu}}
     listed = {process["pid"] for gpu in gpus for process in gpu.get("processes", ())}
-    # In a container NVML may give the host's pids, and then ours look like strangers'.
-    recognised = not listed.isdisjoint([*owners.own, *owners.siblings])
-    trusted = recognised or not (owners.holds_context or owners.siblings)
-    return [
-        Usage(device["index"], gpu["free"], gpu["total"], _holdings(gpu, owners, trusted))
-        for device in devices
-        if (gpu := by_uuid.get(device.get("uuid", "").partition("-")[2]))
-    ]
+    found = []
+    for device in devices:
+        if gpu := by_uuid.get(device.get("uuid", "").partition("-")[2]):
+            holdings = _listed_holdings(device["index"], gpu, owners, listed)
+            holdings += _unlisted_holding(gpu, holdings, owners, listed)
+            holdings.sort(key=lambda holding: -holding.bytes)
+            found.append(Usage(device["index"], gpu["free"], gpu["total"], tuple(holdings)))
+    return found
 
 
-def _holdings(gpu: Mapping[str, Any], owners: Owners, trusted: bool) -> tuple[Holding, ...]:
+def _listed_holdings(
+    index: int, gpu: Mapping[str, Any], owners: Owners, listed: set[int]
+) -> list[Holding]:
     holdings = []
     earlier_left = owners.earlier.bytes
     if owners.earlier.device_wide:
@@ -96,6 +113,9 @@ def _holdings(gpu: Mapping[str, Any], owners: Owners, trusted: bool) -> tuple[Ho
     for process in gpu.get("processes", ()):
         pid, used, name = process["pid"], process["bytes"] or 0, process.get("name", "")
         if pid in owners.own:
+            for framework, cache in owners.caches.items() if pid == owners.pid else ():
+                holdings.append(Holding("cache", min(cache.get(index, 0), used), pid, framework))
+                used -= holdings[-1].bytes
             earlier = min(earlier_left, used)
             earlier_left -= earlier
             holdings.append(Holding("earlier-tests", earlier, pid, name))
@@ -103,12 +123,28 @@ def _holdings(gpu: Mapping[str, Any], owners: Owners, trusted: bool) -> tuple[Ho
         elif pid in owners.siblings:
             holdings.append(Holding("sibling", used, pid, name))
         else:
-            holdings.append(Holding("stranger" if trusted or name else None, used, pid, name))
+            # A pid that names no process here may be the host's word for one of ours.
+            is_stranger = name or listed.issuperset(owners.users)
+            holdings.append(Holding("stranger" if is_stranger else None, used, pid, name))
+    return holdings
+
+
+def _unlisted_holding(
+    gpu: Mapping[str, Any], holdings: list[Holding], owners: Owners, listed: set[int]
+) -> list[Holding]:
+    """Another container's processes are not listed at all. On some drivers nor are ours."""
     unlisted = gpu["total"] - gpu["free"] - sum(holding.bytes for holding in holdings)
-    if unlisted > gpu["total"] / 4:  # Another container's processes are not listed at all.
-        sized = all(process["bytes"] is not None for process in gpu.get("processes", ()))
-        holdings.append(Holding("stranger" if trusted and sized else None, unlisted, 0))
-    return tuple(sorted(holdings, key=lambda holding: -holding.bytes))
+    if unlisted <= gpu["total"] / 4:
+        return []
+    unsized = {process["pid"] for process in gpu.get("processes", ()) if not process["bytes"]}
+    ours_are_sized = all(each.kind == "stranger" for each in holdings if each.pid in unsized)
+    ours_are_listed = not owners.users or not listed.isdisjoint(owners.users)
+    return [Holding("stranger" if ours_are_sized and ours_are_listed else None, unlisted, 0)]
+
+
+def releasable(caches: Mapping[str, Mapping[int, int]], error: str) -> dict[str, Mapping[int, int]]:
+    """Return the caches that stood in the failed allocation's way."""
+    return {name: cache for name, cache in caches.items() if _OWN_FAILURES[name] not in error}
 
 
 def requested_bytes(error: str) -> int | None:

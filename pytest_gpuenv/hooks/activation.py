@@ -35,8 +35,6 @@ def configure(state: RunState) -> None:
     # xdist decides the same, but only after this hook.
     distributing = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
     is_controller = bool(distributing) and not config.option.collectonly
-    for name, needs in settings.markers.items():
-        config.addinivalue_line("markers", f"{name}: needs {needs.text.strip()} (gpu_markers)")
     _load_records(state)
     plugins: list[object] = [state.recorder]
     if not state.is_worker:
@@ -48,10 +46,16 @@ def configure(state: RunState) -> None:
             plugins.append(Snapshots(state, is_controller))
     if settings.measures or settings.on_poison:
         plugins += _gating(state, is_controller)
+        if not state.is_worker and hasattr(config, "cache"):
+            from pytest_gpuenv.hooks.reporting.last_failed import LastFailed
+
+            plugins.append(LastFailed(config.cache, state.ledger))
     if settings.leaks and not is_controller:
         from pytest_gpuenv.hooks.watches.leaks import LeakWatch
 
         plugins.append(LeakWatch(state))
+    for name, needs in settings.markers.items():
+        config.addinivalue_line("markers", f"{name}: needs {needs.text.strip()} (gpu_markers)")
     if is_controller:
         from pytest_gpuenv.hooks.distributed import Controller
 
@@ -99,14 +103,20 @@ def _gating(state: RunState, is_controller: bool) -> list[object]:
         state.preflight.join(orders["run"])
     gate = Gate(state, reader)
     plugins: list[object] = [gate]
+    if settings.markers and not state.is_restart:
+        from pytest_gpuenv.hooks.gating.unused_marks import UnusedMarks
+
+        plugins.append(UnusedMarks(state))
     if hasattr(config, "workerinput"):
         from pytest_gpuenv.hooks.distributed import Worker
 
         plugins.append(Worker(gate))
     if settings.preflight:
         from pytest_gpuenv.hooks.gating.collection import CollectionGuard
+        from pytest_gpuenv.hooks.watches.variables import VariableWatch
 
-        plugins.append(CollectionGuard(state, reader))
+        state.variables = VariableWatch(state)
+        plugins += [CollectionGuard(state, reader), state.variables]
         if hasattr(config.hook, "pytest_timeout_set_timer"):
             from pytest_gpuenv.hooks.failures.timeouts import TimeoutWatch
 

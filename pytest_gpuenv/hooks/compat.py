@@ -10,6 +10,7 @@ import pytest
 from _pytest._code.code import ReprFileLocation, TerminalRepr
 from _pytest._io import TerminalWriter
 from _pytest.config import ConftestImportFailure
+from _pytest.junitxml import xml_key
 from _pytest.skipping import evaluate_skip_marks
 
 
@@ -58,6 +59,20 @@ def collection_error(report: pytest.CollectReport) -> BaseException | None:
     """The exception is on the report only until ``pytest_make_collect_report`` returns."""
     excinfo = getattr(getattr(report, "call", None), "excinfo", None)
     return excinfo.value if excinfo else None
+
+
+def further_errors(item: pytest.Item) -> list[BaseException]:
+    """Return a unittest case's errors that pytest has yet to report. It drops all but two."""
+    return [excinfo.value for excinfo in getattr(item, "_excinfo", None) or ()]
+
+
+def record_in_junit(config: pytest.Config, nodeid: str | None, name: str, value: str) -> None:
+    """Add an attribute to a test's element or, with no test, a property to the suite's."""
+    xml = config.stash.get(xml_key, None)
+    if xml and nodeid:
+        xml.node_reporter(nodeid).add_attribute(name, value)
+    elif xml and (name, value) not in xml.global_properties:  # A session fixture may run twice.
+        xml.add_global_property(name, value)
 
 
 def tear_down_all(session: pytest.Session) -> None:

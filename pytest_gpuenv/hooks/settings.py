@@ -61,6 +61,11 @@ class Settings:
     def probes(self) -> bool:
         return self.measures or self.assign
 
+    @property
+    def only_notes(self) -> bool:
+        asked = (self.report, self.summary, self.records, self.on_poison, self.leaks)
+        return not (self.probes or any(asked))
+
 
 def read_settings(config: pytest.Config, options: object) -> Settings:
     given = _Given(config, options)

@@ -31,11 +31,15 @@ class Standing:
 
 @dataclass(frozen=True)
 class Poisoning:
-    """The driver's answer after the phase in which a test ruined the context."""
+    """The driver's answer after the phase in which a test ruined the context.
+
+    ``other_suspect`` is an earlier test whose work on the GPU had not finished.
+    """
 
     when: str
     cause: str
     error: str
+    other_suspect: str | None
 
 
 STANDING = pytest.StashKey[Standing]()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 from pytest_gpuenv.hooks import compat
@@ -15,6 +17,7 @@ from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, Run
 
 _CONFTEST_ERROR = 4
+_BACKSTOP = "gpuenv-backstop"
 
 
 def before_conftests(state: RunState) -> None:
@@ -24,21 +27,50 @@ def before_conftests(state: RunState) -> None:
         prepare_files(settings)
     if options.collectonly:
         return
+    if not state.is_worker:
+        _replace_earlier_reports(state)
+        if settings.require or settings.min_tests:
+            from pytest_gpuenv.hooks.gating.backstop import Backstop
+
+            state.config.pluginmanager.register(Backstop(state), _BACKSTOP)
     with state.shielded():
         if settings.preflight:
             from pytest_gpuenv.hooks.watches.forks import ForkWatch
 
             state.forks = ForkWatch(state)
-            if not distributed:
-                state.preflight.start()
+            _start_probing(state, distributed)
         # With --tx the GPUs may be elsewhere, and the controller asks each gateway.
         if settings.require and not state.is_worker and not getattr(options, "tx", None):
-            from pytest_gpuenv.hooks.gating.backstop import Backstop
-
-            state.config.pluginmanager.register(Backstop(state, settings.require))
             _stop_at_a_dead_driver(state, distributed)
         if settings.init_first and (state.is_worker or not distributed):
             _start_cuda(state)
+
+
+def _start_probing(state: RunState, distributed: bool) -> None:
+    preflight, config = state.preflight, state.config
+    is_remote = bool(getattr(config.known_args_namespace, "tx", None))
+    if not (state.settings.require or state.is_worker or is_remote):
+        with compat.uncaptured(config):
+            alarm = os.dup(2)
+        config.add_cleanup(partial(os.close, alarm))
+        preflight.prober = replace(preflight.prober, alarm=alarm)
+        if distributed:
+            from pytest_gpuenv.hooks.watches.lookout import Lookout
+
+            config.pluginmanager.register(Lookout(config, preflight.prober))
+    if not distributed:
+        preflight.start()
+
+
+def _replace_earlier_reports(state: RunState) -> None:
+    """The job may be cancelled before there is a session: in a check, or in a conftest."""
+    options = state.config.known_args_namespace
+    only_lists = options.markers or getattr(options, "cacheshow", None)
+    if (state.settings.report or state.settings.summary) and not only_lists:
+        from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
+
+        with closing(Snapshots(state, is_controller=False)) as snapshots:
+            snapshots.replace_earlier_reports()
 
 
 def _stop_at_a_dead_driver(state: RunState, distributed: bool) -> None:
@@ -82,6 +114,13 @@ def on_conftest_failure(state: RunState, error: Exception) -> None:
             _exit_unavailable(state, Run("conftest-error", EXIT_UNAVAILABLE))
         with compat.uncaptured(state.config):
             state.reporter.deliver_without_session(Run("conftest-error", _CONFTEST_ERROR))
+
+
+def on_conftest_exit(state: RunState, request: SystemExit) -> None:
+    """A conftest has called ``sys.exit`` as it was imported."""
+    backstop = state.config.pluginmanager.get_plugin(_BACKSTOP)
+    if backstop and not request.code and backstop.finds_unmet():
+        _exit_unavailable(state, Run("interrupted", EXIT_UNAVAILABLE))
 
 
 def _exit_unavailable(state: RunState, run: Run) -> NoReturn:

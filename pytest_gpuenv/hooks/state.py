@@ -7,7 +7,7 @@ import platform
 import sys
 import traceback
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pytest_gpuenv.hooks.reporting.recorder import Recorder
     from pytest_gpuenv.hooks.reporting.reporter import Reporter
     from pytest_gpuenv.hooks.watches.forks import ForkWatch
+    from pytest_gpuenv.hooks.watches.variables import VariableWatch
     from pytest_gpuenv.knowledge import Catalog, Match
     from pytest_gpuenv.preflight.assessment import Assessment
     from pytest_gpuenv.preflight.context import OwnContext
@@ -52,6 +53,7 @@ class RunState:
         self.initial_environ = dict(os.environ)
         self.initial_sys_path = list(map(str, sys.path))
         self.forks: ForkWatch | None = None
+        self.variables: VariableWatch | None = None
         self.current: pytest.Item | None = None
         self.poisoner: str | None = None
         self.faulty = False
@@ -176,13 +178,24 @@ class RunState:
     def shielded(self, disabling: bool = True) -> Iterator[None]:
         """Report a fault of the plugin's own once, and let the tests run as they would."""
         try:
-            yield
+            with _real_files():
+                yield
         except (pytest.UsageError, pytest.exit.Exception):
             raise
         except Exception as error:
+            # A failing test's patches are still in force, and nobody asked for a note.
+            if not disabling and self.settings.only_notes:
+                return
             self.faulty |= disabling
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}:{frame.lineno}"
             effect = "tests run unchecked" if disabling else "some notes may be missing"
             notice = f"gpuenv itself failed, so {effect}: {error!r} at {where}"
             self.tell(News(fault=notice))
+
+
+def _real_files() -> AbstractContextManager[object]:
+    """Records, probes and our own modules are not on a test's fake file system."""
+    pyfakefs: Any = sys.modules.get("pyfakefs.fake_filesystem_unittest")
+    patcher = pyfakefs and pyfakefs.Patcher.PATCHER
+    return pyfakefs.Pause(patcher) if getattr(patcher, "is_patching", False) else nullcontext()

@@ -41,6 +41,7 @@ CHOICES = {
     "memory_holder": {
         "this-test": "this test holds the memory",
         "earlier-tests": "earlier tests hold the memory",
+        "cache": "a framework's cache holds the memory",
         "sibling": "another worker holds the memory",
         "stranger": "another job holds the memory",
     },

@@ -84,6 +84,15 @@ def write_bytes(path: Path, content: bytes) -> None:
                     target.write_bytes(content)  # A file mounted into a container stays put.
 
 
+def discard(path: Path) -> None:
+    """Leave no report at all, where the one that is there cannot be brought up to date."""
+    with suppress(OSError):
+        target = _follow(path)
+        if isinstance(target, Path) and target.is_file():
+            os.truncate(target, 0)  # A file mounted into a container cannot be removed.
+            target.unlink()
+
+
 def _follow(path: Path) -> Path | int:
     """Return the file that ``path`` leads to, or the descriptor of one of our own streams."""
     for _ in range(_MOST_LINKS):

@@ -126,6 +126,8 @@ def _finding(finding: Finding, several_hosts: bool) -> str:
     text = f"Check {code(clip(finding.check, 60))}{where}: {prose(clip(finding.reason, 600))}\n"
     if finding.evidence:
         text += "\n" + _bullets([prose(clip(evidence, 600)) for evidence in finding.evidence])
+    if finding.ruled_out:
+        text += f"\nRuled out: {prose('; '.join(finding.ruled_out))}.\n"
     if finding.fixes:
         text += "\nTry:\n\n" + _bullets([_fix(fix, 600) for fix in finding.fixes], marker="1.")
     return text

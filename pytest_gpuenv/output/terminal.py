@@ -107,6 +107,8 @@ def _details(group: Group, width: int) -> list[Line]:
     if reason := group.reason:
         label = "  Error: " if group.all_failures and not group.findings else "  Why:   "
         lines += wrap(label, clip(reason, 200 if group.findings else 110), width)
+    for finding in group.findings[:1]:
+        lines += _ruled_out(finding, width)
     if culprits := group.culprits:
         (culprit, victims), *others = culprits
         text = f"{clip(culprit, 200)} broke CUDA for {count(victims, 'test')}"
@@ -156,10 +158,15 @@ def _finding(finding: Finding, width: int, several_hosts: bool) -> list[Line]:
     for evidence in finding.evidence:
         for index, text in enumerate(evidence.splitlines()):
             lines += wrap("         " if index else "  Seen:  ", text, width)
+    lines += _ruled_out(finding, width)
     for number, fix in enumerate(finding.fixes, start=1):
         label = "  Try:   " if number == 1 else "         "
         lines += _fix(f"{label}{number}. ", fix, width, limit=2000)
     return lines + _more(finding.cause)
+
+
+def _ruled_out(finding: Finding, width: int) -> list[Line]:
+    return wrap("  Not:   ", "; ".join(finding.ruled_out), width) if finding.ruled_out else []
 
 
 def _more(cause: str) -> list[Line]:

@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from time import sleep
 
-from pytest_gpuenv.probe.cuda.driver import STICKY_CODES, Driver
+from pytest_gpuenv.probe.cuda.driver import NOT_READY, STICKY_CODES, Driver, DriverError
 
 _CAPTURE_MODE_RELAXED = 2
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.02
 
 
 class OwnContext:
@@ -74,13 +76,24 @@ class OwnContext:
         driver = self.driver()
         return driver is not None and any(True for _ in _each_context(driver))
 
-    def sticky_error(self) -> int | None:
-        """Wait for pending kernels, and return the code if one has ruined a context."""
-        driver = self.driver()
-        if driver is None:
-            return None
-        codes = [_pending_error(driver) for _ in _each_context(driver)]
-        return next((code for code in codes if code in STICKY_CODES), None)
+    def status(self, patience: float) -> int:
+        """Return the code with which a kernel has ruined a context, or else 0 or ``NOT_READY``.
+
+        Queued work gets ``patience`` seconds: it may be waiting for something in a teardown.
+        """
+        driver, pause = self.driver(), _FIRST_PAUSE
+        while driver:
+            codes = {code or _query(driver) for code in _each_context(driver)}
+            if sticky := codes & STICKY_CODES:
+                return min(sticky)
+            if NOT_READY not in codes:
+                break
+            if patience <= 0:
+                return NOT_READY
+            sleep(pause)
+            # Pauses are added up, since a test may have frozen the clock.
+            patience, pause = patience - pause, min(2 * pause, _LONGEST_PAUSE)
+        return 0
 
     def used_memory(self) -> int | None:
         """Return the bytes in use, by anyone, on the devices where we hold a context."""
@@ -96,39 +109,50 @@ class OwnContext:
         return sum(amounts) if amounts else None
 
 
-def _each_context(driver: Driver) -> Iterator[None]:
-    """Make each existing context current in turn: this thread's, and the active primaries."""
-    if not driver.is_initialised():
-        return
+def _each_context(driver: Driver) -> Iterator[int]:
+    """Make each existing context current in turn: this thread's, and the active primaries.
+
+    Yield 0 for each, or the sticky error that any call on the way to it gave.
+    """
     current, count = c_void_p(), c_int()
-    driver.status("cuCtxGetCurrent", byref(current))
-    if current:
-        yield
-    driver.status("cuDeviceGetCount", byref(count))
+    code = driver.status("cuDeviceGetCount", byref(count))
+    code = code or driver.status("cuCtxGetCurrent", byref(current))
+    if code in STICKY_CODES or current:
+        yield code
     for device in range(count.value):
-        active, primary = c_int(), c_void_p()
-        driver.status("cuDevicePrimaryCtxGetState", device, byref(c_uint()), byref(active))
-        # Retaining a primary context that is not active would create it.
-        if not active or driver.status("cuDevicePrimaryCtxRetain", byref(primary), device):
-            continue
         try:
-            if primary.value != current.value and not driver.status("cuCtxPushCurrent_v2", primary):
-                try:
-                    yield
-                finally:
-                    driver.status("cuCtxPopCurrent_v2", byref(c_void_p()))
-        finally:
-            driver.status("cuDevicePrimaryCtxRelease_v2", device)
+            yield from _primary_context(driver, device, current)
+        except DriverError as error:
+            if error.code in STICKY_CODES:
+                yield error.code
 
 
-def _pending_error(driver: Driver) -> int:
+def _primary_context(driver: Driver, device: int, current: c_void_p) -> Iterator[int]:
+    active, primary = c_int(), c_void_p()
+    driver.call("cuDevicePrimaryCtxGetState", device, byref(c_uint()), byref(active))
+    if not active:  # Retaining it would create it.
+        return
+    driver.call("cuDevicePrimaryCtxRetain", byref(primary), device)
+    try:
+        if primary.value != current.value:
+            driver.call("cuCtxPushCurrent_v2", primary)
+            try:
+                yield 0
+            finally:
+                driver.status("cuCtxPopCurrent_v2", byref(c_void_p()))
+    finally:
+        driver.status("cuDevicePrimaryCtxRelease_v2", device)
+
+
+def _query(driver: Driver) -> int:
+    """Ask after the default stream's work, without waiting for it."""
     if not driver.has("cuStreamIsCapturing"):  # Such a driver has no captures to disturb.
-        return driver.status("cuCtxSynchronize")
-    # cuCtxSynchronize would invalidate any open graph capture. Waiting on the legacy stream
-    # harms only a capture on a blocking stream, and this query reports those without harm.
+        return driver.status("cuStreamQuery", None)
+    # Touching the legacy stream harms only a capture on a blocking stream, and the first
+    # call reports those without harm.
     with _harmless_to_captures(driver):
         refusal = driver.status("cuStreamIsCapturing", None, byref(c_int()))
-        return refusal or driver.status("cuStreamSynchronize", None)
+        return refusal or driver.status("cuStreamQuery", None)
 
 
 @contextmanager

@@ -30,6 +30,9 @@ class Prober:
     device_lock: str | None = None
     driver_file: str | None = None
     progress: Progress | None = None
+    # Where a speculative server says that the driver hangs, while pytest may be unable to.
+    alarm: int | None = None
+    delay: float = 0.0
 
     def start(
         self, targets: Iterable[str], known: Iterable[CheckResult] = (), speculative: bool = False
@@ -46,8 +49,9 @@ class Prober:
             cache_folder=self.cache_folder,
             device_lock=self.device_lock,
             driver_file=self.driver_file,
+            delay=self.delay,
         )
-        return Client(plan, self.environ, self.folder)
+        return Client(plan, self.environ, self.folder, self.alarm if speculative else None)
 
     def run(
         self, targets: Collection[str], known: Iterable[CheckResult] = ()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 
 POLICIES = ("auto", "skip", "xfail", "try")
 _KEYWORDS = ("devices", "memory", "capability", "cuda", "cudnn", "policy")
@@ -84,7 +86,8 @@ def from_arguments(
 def from_text(text: str, known: Collection[str]) -> Requirement:
     """Read a list such as ``torch,cudnn,devices=2,capability>=8.0``."""
     names: list[str] = []
-    limits: dict[str, object] = {}
+    limits: list[Mapping[str, object]] = []
+    versions: dict[str, str] = {}
     entries = [entry.strip() for entry in re.split(r"[,\n]", text) if entry.strip()]
     if not entries:
         raise RequirementError(f"the list is empty; name checks from {', '.join(known)}")
@@ -96,10 +99,11 @@ def from_text(text: str, known: Collection[str]) -> Requirement:
         name, value = limit[1], re.sub(r"^=(?!=)\s*", "", limit[2])
         if name in ("devices", "memory"):
             value = value.removeprefix(">=").strip()
-            limits[name] = int(value) if name == "devices" and value.isdecimal() else value
+            limits.append({name: int(value) if name == "devices" and value.isdecimal() else value})
         else:
-            limits[name] = f"{limits[name]},{value}" if name in limits else value
-    return from_arguments(names, limits, known)
+            versions[name] = f"{versions[name]},{value}" if name in versions else value
+    # Where a limit is given twice, the larger holds.
+    return reduce(and_, (from_arguments(names, each, known) for each in (versions, *limits)))
 
 
 def _bytes(value: object) -> int:

@@ -23,6 +23,8 @@ class Surroundings:
         self._hosts_own.pop("PYTHONPATH", None)  # xdist extends it; the builds show any effect.
         # The loader read its variables when pytest started, and will not look again.
         self._already_read = {name: initial.get(name) for name in LOADER_VARIABLES}
+        # What variables were before the suite changed them, where that must gate nothing.
+        self.disregarded: dict[str, str | None] = {}
 
     def cuda_has_started(self) -> None:
         """The driver in this process has chosen its devices, whatever is changed from now on."""
@@ -33,7 +35,7 @@ class Surroundings:
         sys_path = tuple(map(str, sys.path))
         if sys_path != self.sys_path:
             self.sys_path, self.builds = sys_path, installed_builds()
-        self.environ = changed(os.environ, self._already_read)
+        self.environ = changed(os.environ, self._already_read | self.disregarded)
 
     def fingerprint(self) -> str:
         """Where two are equal, the checks would give the same results."""

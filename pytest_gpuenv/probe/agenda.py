@@ -66,6 +66,10 @@ class Agenda:
         self.settle(check)
         return self.is_pending(check) and self._is_useful(check)
 
+    def await_start(self) -> None:
+        start = time.monotonic() + self._plan.delay
+        _wait_while(lambda: time.monotonic() < start and not self.stopped())
+
     def await_turn(self, check: Check) -> bool:
         """Wait until the check may start, and say whether it then needs a process."""
         if "device" in check.needs:  # An importer can be ready before the server has got that far.

@@ -33,7 +33,9 @@ class ProbeError(Exception):
 class Client:
     """One running server. ``results`` grows as :meth:`poll` is called."""
 
-    def __init__(self, plan: Plan, environ: Mapping[str, str], folder: Path) -> None:
+    def __init__(
+        self, plan: Plan, environ: Mapping[str, str], folder: Path, alarm: int | None
+    ) -> None:
         self.plan = plan
         self.results: dict[str, CheckResult] = {}
         self._done = False
@@ -47,7 +49,7 @@ class Client:
                 cwd=folder,
                 env=without_coverage(environ),
                 stdin=DEVNULL,
-                stdout=DEVNULL,
+                stdout=DEVNULL if alarm is None else alarm,
                 stderr=log,
                 # Ctrl-C is for pytest, which then stops the server in good order.
                 start_new_session=True,

@@ -26,6 +26,7 @@ class Plan(Value):
     A ``speculative`` plan is made before anyone knows which tests are selected, and is
     narrowed later. ``owner`` is the process that the server must not outlive.
     ``driver_file`` is loaded before anything else, in place of what the loader would find.
+    The first check starts after ``delay`` seconds.
     """
 
     checks: tuple[Check, ...]
@@ -39,6 +40,7 @@ class Plan(Value):
     cache_folder: str | None = None
     device_lock: str | None = None
     driver_file: str | None = None
+    delay: float = 0.0
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Plan:

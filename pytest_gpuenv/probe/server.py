@@ -19,6 +19,7 @@ from pathlib import Path
 
 from pytest_gpuenv.probe import child, processes
 from pytest_gpuenv.probe.agenda import Agenda
+from pytest_gpuenv.probe.alarm import Alarm
 from pytest_gpuenv.probe.api import Check
 from pytest_gpuenv.probe.attempt import Attempt
 from pytest_gpuenv.probe.needs import has_exclusive_gpu
@@ -43,7 +44,11 @@ class Server:
     def serve(self) -> None:
         checks = self._plan.checks
         groups = [tuple(g) for _, g in groupby(checks, lambda c: (c.framework, c.id in BUILT_IN))]
-        self._run_due(tuple(check for check in checks if check.id == "driver"))
+        with Alarm() as alarm:
+            self._agenda.await_start()
+            self._run_due(tuple(check for check in checks if check.id == "driver"))
+            if self._workspace.narrowed() is None:  # pytest has not come to ask.
+                alarm.ring_if_deadly(self._agenda.results.get("driver"))
         early = self._early_groups(groups)
         # The server supervises the first framework's group, so only a later one runs beside it.
         first = next((group for group in groups if group[0].framework), None)

@@ -61,6 +61,69 @@ def test_both(worker_id, request):
     assert outcome.code == 1
 
 
+QUIRKS = {
+    "unlisted": {"nvml_pids": "none"},
+    "host-pids": {"nvml_pids": "host"},
+    "thread-ids": {"nvml_pids": "thread"},
+    "no-sizes": {"nvml_sizes": False},
+    "mps": {"mps": True},
+}
+HOLDER = """
+import sys, threading, simcuda
+def hold(done):
+    def take(): simcuda.alloc(16000); taken.set(); done()
+    taken = threading.Event()
+    threading.Thread(target=take, daemon=True).start(); taken.wait()
+if __name__ == "__main__":
+    hold(threading.Event().wait); print(flush=True); sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("quirk", QUIRKS)
+@pytest.mark.parametrize("holder", ["pytest", "child"])
+def test_a_tests_own_memory_is_no_strangers_in_any_container(suite, quirk, holder):
+    suite.machine(**QUIRKS[quirk])
+    suite.write(HOLDER, "holder.py")
+    suite.write(f"""{HEAD}
+import holder, subprocess, sys, threading
+def test_pytest():
+    holder.hold(threading.Event().wait); simcuda.alloc(2000)
+def test_child(request):
+    child = subprocess.Popen([sys.executable, "holder.py"], stdin=-1, stdout=-1)
+    request.addfinalizer(child.communicate)
+    child.stdout.readline()
+    raise RuntimeError("CUDA error: out of memory")
+""")
+    outcome = suite.run("--gpu-require=device", "-k", f"test_{holder}")
+    is_known = quirk in ("thread-ids", "mps")
+    said = "this test holds 15.6 GiB" if is_known else "which may be this run's, holds 15.6 GiB"
+    assert (outcome.code, said in outcome.text) == (1, True)
+
+
+@pytest.mark.parametrize("quirk", ["thread-ids", "mps"])
+def test_a_stranger_is_still_one_where_this_run_is_accounted_for(suite, quirk):
+    suite.machine(neighbour_mib=15000, **QUIRKS[quirk])
+    suite.write(f"{HEAD}def test_big(): simcuda.alloc(100); simcuda.alloc(2000)")
+    assert suite.run("--gpu-require=device").code == 69
+
+
+@pytest.mark.parametrize(
+    ("framework", "take"),
+    [("torch", "torch.empty(1800 << 18, device='cuda')"), ("cupy", "cupy.empty(1800 << 18)")],
+)
+def test_a_frameworks_cache_is_its_own_holder(suite, framework, take):
+    suite.machine(memory_mib=2048)
+    suite.install(**{framework: True})
+    suite.write(f"{HEAD}import {framework}\ndef test_a(): {take}\ndef test_b(): simcuda.alloc(500)")
+    note = suite.preflight().details("test_b")
+    assert f"{framework}'s cache of freed memory holds 1.8 GiB" in note
+    assert ("Empty the cache" in note, "Avoid:" in note, "this test holds" in note) == (
+        True,
+        False,
+        False,
+    )
+
+
 def test_nvmls_order_is_not_cudas(suite):
     suite.machine(devices=2, nvml_order=[1, 0], memory_mib=[4096, 8192])
     suite.write(f"{HEAD}def test_big(): simcuda.alloc(4000); simcuda.alloc(4000)")

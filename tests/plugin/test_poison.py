@@ -212,14 +212,6 @@ def test_a_child_that_dies_costs_one_test(suite):
     assert outcome.tests["test_victim"] == "passed"
 
 
-def test_no_restart_on_an_exclusive_gpu(suite):
-    suite.machine(exclusive=True)
-    suite.write(SUITE)
-    outcome = suite.preflight(RESTART)
-    assert (outcome.code, outcome.tests["test_victim"]) == (1, "skipped")
-    assert "exclusive-mode GPU" in outcome.text
-
-
 def test_cuda_that_a_hook_started_between_quick_tests_is_watched(suite):
     hook = "def pytest_runtest_logstart(nodeid):\n if 'culprit' in nodeid: simcuda.work()"
     suite.write(f"import simcuda\n{hook}", "conftest.py")
@@ -243,3 +235,72 @@ def test_a_mark_that_a_class_got_after_collection_spares_its_victims(suite):
             def test_victim(self): simcuda.work()
     """)
     assert suite.preflight().tests == {"test_culprit": "failed", "test_victim": "skipped"}
+
+
+@pytest.mark.parametrize("options", [[], ["--timeout=1"]], ids=["plain", "timeout"])
+def test_work_that_waits_for_a_teardown_does_not_hang_the_watch(suite, options):
+    suite.write(f"""{HEAD}
+@pytest.fixture(scope="module")
+def blocked():
+    release = simcuda.block_stream()
+    yield
+    release()
+@pytest.mark.parametrize("n", range(20))
+def test_it(blocked, n): simcuda.launch()
+""")
+    outcome = suite.preflight(*options, plugins=["timeout"])
+    assert (outcome.code, set(outcome.tests.values())) == (0, {"passed"})
+    # Only the first test is waited for, at about 50 polls a second.
+    assert [name for _, name in suite.simulator.calls()].count("cuStreamQuery") < 250
+
+
+def test_a_slow_kernel_that_traps_is_waited_for(suite):
+    suite.write(
+        SUITE.replace(
+            "simcuda.poison(", "simcuda.set_scenario(kernel_seconds=0.3); simcuda.poison("
+        )
+    )
+    assert list(suite.preflight().failures) == ["test_culprit"]
+
+
+def test_a_trap_that_outlasts_the_wait_names_both_suspects(suite):
+    suite.write(f"""{HEAD}
+def test_culprit():
+    global release
+    release = simcuda.block_stream()
+    simcuda.poison(sync=False)
+def test_next(): release()
+""")
+    outcome = suite.preflight()
+    assert (outcome.code, outcome.tests["test_culprit"]) == (1, "passed")
+    assert f"Or {CULPRIT} did: it left work running" in outcome.details("test_next")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "cuDeviceGetCount",
+        "cuDevicePrimaryCtxGetState",
+        "cuDevicePrimaryCtxRetain",
+        "cuCtxPushCurrent",
+    ],
+)
+def test_a_sticky_error_from_any_call_is_the_answer(suite, function):
+    suite.write(f"""{HEAD}import threading
+def test_culprit():
+    thread = threading.Thread(target=simcuda.poison, args=("assert", False))
+    thread.start(); thread.join()
+    simcuda.set_scenario(fail="{function}:710")
+""")
+    assert suite.run("--gpu-on-poison=skip").failures["test_culprit"]["poisoned"]
+
+
+def test_under_mps_a_kernels_bug_is_not_taken_for_a_lost_gpu(suite):
+    suite.machine(mps=True)
+    suite.write(f"""{HEAD}
+def test_culprit():
+    simcuda.poison(sync=False)
+    simcuda.set_scenario(mps=True, fail="cuStreamQuery:719")
+""")
+    outcome = suite.run("--gpu-require=device")
+    assert (outcome.code, outcome.report["verdict"]) == (1, "ok")

@@ -5,14 +5,18 @@ from __future__ import annotations
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_gpuenv.diagnosis.consequences import MACHINE_CAUSES, POISON_CAUSES, explaining_check
-from pytest_gpuenv.hooks.failures import error_text
+from pytest_gpuenv.hooks.standing import Standing
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
+from pytest_gpuenv.probe.registry import with_needs
+from pytest_gpuenv.triage import excuse, messages
+from pytest_gpuenv.triage.errors import Error
+from pytest_gpuenv.triage.imports import imported_by_the_suite
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Match
@@ -21,34 +25,46 @@ _NOT_INSTALLED = re.compile(r"ModuleNotFoundError: No module named '(torch|cupy)
 
 
 class Attribution:
-    """``obstacle`` is the measured fault that accounts for all of the error, if one does.
+    """``obstacle`` is the measured fault that accounts for all of the errors, if one does.
 
-    ``path`` is the test's file, or None where the test is declared to need a GPU. ``own`` is
-    what it was already known to lack. ``lines`` say what a recheck showed.
+    Otherwise ``refusal`` says why not. ``path`` is the test's file, and ``standing`` what it is
+    declared to need and known to lack. ``lines`` say what a recheck showed.
     """
 
     def __init__(
-        self, state: RunState, error: BaseException, path: Path | None, own: Obstacle | None
+        self,
+        state: RunState,
+        errors: Sequence[Error],
+        raised: BaseException,
+        path: Path,
+        standing: Standing | None,
     ) -> None:
         self._state = state
-        self._error = error
+        self._error = raised
         self._path = path
-        self._own = own
+        self._standing = standing
+        self._obstacles: list[Obstacle] = []
         self.lines: list[str] = []
-        obstacles = [self._obstacle_of(text) for text in error_text.decisive(error)]
-        self.obstacle = obstacles[0] if all(obstacles) else None
+        unexcused = excuse.unexcused(errors, self._is_fault)
+        self.obstacle = None if unexcused else self._obstacles[0]
+        self.refusal = excuse.refusal(unexcused, errors) if unexcused else ""
+
+    def _is_fault(self, text: str) -> bool:
+        if obstacle := self._obstacle_of(text):
+            self._obstacles.append(obstacle)
+        return obstacle is not None
 
     def _obstacle_of(self, text: str) -> Obstacle | None:
-        state = self._state
-        if (missing := _NOT_INSTALLED.match(text)) and self._imported_by_the_suite():
+        state, own = self._state, self._standing and self._standing.obstacle
+        if (missing := _NOT_INSTALLED.match(text)) and self._was_asked_for(missing[1]):
             results = state.measure([f"{missing[1]}-install"]).results
             is_there = missing[1] in state.preflight.surroundings.builds
             return None if is_there else obstacle_of(results[f"{missing[1]}-install"], results)
         matches = state.match(text)
-        if not matches:
+        if not matches or missing:
             return None
-        if self._own and matches[0].id in self._own.symptoms:
-            return self._own
+        if own and matches[0].id in own.symptoms:
+            return own
         for ids in self._suspects(matches[0]):
             results = state.measure(ids).results
             # New facts can change the match: with no driver, "insufficient" means "missing".
@@ -56,11 +72,17 @@ class Attribution:
                 return obstacle_of(check, results)
         return None
 
-    def _imported_by_the_suite(self) -> bool:
+    def _was_asked_for(self, framework: str) -> bool:
         """Code under test that imports a missing framework may have lost its optional import."""
-        frames = traceback.walk_tb(self._error.__traceback__)
-        files = [Path(frame.f_code.co_filename) for frame, _ in frames]
-        return self._path is None or files[-1] == self._path or files[-1].name == "conftest.py"
+        standing, checks = self._standing, self._state.preflight.prober.checks
+        if standing is None:
+            return imported_by_the_suite(self._error, self._path)
+        needed = with_needs(standing.requirement.check_ids(), checks)
+        return (
+            standing.obstacle is not None  # It could not have run here in any case.
+            or any(checks[check_id].framework == framework for check_id in needed)
+            or imported_by_the_suite(self._error, self._path)
+        )
 
     def _suspects(self, match: Match) -> Iterator[list[str]]:
         """Yield the checks that could show the same fault, the cheapest first."""
@@ -81,6 +103,6 @@ class Attribution:
         """A framework whose import failed is on the traceback, but not in ``sys.modules``."""
         return framework in sys.modules or any(
             str(frame.f_globals.get("__name__")).partition(".")[0] == framework
-            for error in error_text.causes(self._error)
+            for error in messages.causes(self._error)
             for frame, _ in traceback.walk_tb(error.__traceback__)
         )

@@ -13,9 +13,7 @@ from pytest_gpuenv.model import Failure
 from pytest_gpuenv.text import printable
 
 if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.failures.inquiry import Inquiry
     from pytest_gpuenv.hooks.watches.poison import PoisonWatch
-    from pytest_gpuenv.preflight.obstacles import Obstacle
 
 
 class Examiner:
@@ -45,7 +43,7 @@ class Examiner:
         if call.when != "teardown" and STANDING in item.stash:
             standing = item.stash[STANDING]
             if report.outcome != "skipped":
-                if standing.obstacle is None:
+                if standing.obstacle is None and not self._state.faulty:
                     setattr(report, ON_GPU, True)
             elif standing.obstacle and standing.action:
                 cause, host = standing.obstacle.cause, self._state.host
@@ -65,24 +63,26 @@ class Examiner:
                 item.ihook.pytest_timeout_cancel_timer(item=item)
             error = call.excinfo.value if call.excinfo else ""
             inquiry = Inquiry(state, error, item, report.capstderr)
-            if obstacle := self._tolerated(item, inquiry):
+            trying = self._is_trying(item)
+            if trying and (obstacle := inquiry.obstacle):
                 reason = printable(str(obstacle))
                 report.outcome, report.wasxfail = "skipped", reason
                 attach_gated(report, "xfail", obstacle.cause, reason, state.host)
             else:
                 failure, note = inquiry.conclude(item.nodeid, call.when)
                 attach(report, failure=vars(failure), note=note)
+                if trying and inquiry.refusal:
+                    attach(report, refusal=inquiry.refusal)
 
-    def _tolerated(self, item: pytest.Item, inquiry: Inquiry) -> Obstacle | None:
-        """Return the fault for which this failure is an xfail, if the policy makes it one."""
+    def _is_trying(self, item: pytest.Item) -> bool:
+        """Tell whether the policy makes an xfail of this test's failure, if that is excused."""
         state = self._state
         standing = item.stash.get(STANDING, None)
         policy = (standing and standing.requirement.policy) or state.settings.policy
         if policy != "try" or not state.settings.preflight or state.faulty:
-            return None
-        if POISONING in item.stash or state.poisoner or state.config.getoption("runxfail", False):
-            return None
-        return inquiry.obstacle
+            return False
+        poisoned = POISONING in item.stash or state.poisoner
+        return not (poisoned or state.config.getoption("runxfail", False))
 
     def examine_conftest(self, path: str, error: BaseException) -> tuple[Failure, str]:
         from pytest_gpuenv.hooks.failures.inquiry import Inquiry

@@ -11,14 +11,17 @@ import pytest
 
 from pytest_gpuenv.diagnosis.consequences import MACHINE_CAUSES, MEMORY_CAUSES, POISON_CAUSES
 from pytest_gpuenv.diagnosis.facts import driver_file_facts
-from pytest_gpuenv.hooks.failures import error_text
+from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.failures.notes import compose
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning
 from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.model import Failure, Fix
+from pytest_gpuenv.model import Failure, Finding, Fix
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
+from pytest_gpuenv.triage import excuse, messages
+from pytest_gpuenv.triage.errors import Error, describe
 
 if TYPE_CHECKING:
+    from pytest_gpuenv.hooks.failures.attribution import Attribution
     from pytest_gpuenv.knowledge import Advice, Match
 
 Conclusion = tuple[Failure, str]
@@ -26,6 +29,8 @@ Conclusion = tuple[Failure, str]
 
 _FORK_CAUSES = ("init-after-fork", "not-initialized")
 _HANDLER_FAILED = "The test failed while handling a GPU error. Its fall-back may have a bug."
+_ANOTHER_ERROR = "The test also failed with another error, which may be a bug."
+_QUOTED = "The test's error only quotes a GPU error, and may be a bug."
 _NOT_LOADED = re.compile(r"([^\s:'\"]+\.so[.\d]*): cannot open shared object file")
 
 
@@ -43,28 +48,46 @@ class Inquiry:
         stderr: str = "",
     ) -> None:
         self._state = state
-        self._text = error if isinstance(error, str) else error_text.everything(error)
+        self._text = error if isinstance(error, str) else messages.everything(error)
         self._raised = None if isinstance(error, str) else error
         measuring = state.settings.preflight and not state.faulty
         self._error = self._raised if measuring else None
         self._standing = item.stash.get(STANDING, None) if item else None
-        self._path = item.path if item and not self._standing else None
+        self._path = item.path if item else state.config.rootpath
+        self._further = compat.further_errors(item) if item else []
         self._poisoning = item.stash.get(POISONING, None) if item else None
-        self._stderr = error_text.without_warnings(stderr)
+        self._stderr = messages.without_warnings(stderr)
         self._here: list[str] = []
         self._facts: dict[str, object] = {}
 
     @cached_property
-    def obstacle(self) -> Obstacle | None:
-        """The measured fault that accounts for all of the error, if one does."""
+    def _attribution(self) -> Attribution | None:
         if self._error is None:
             return None
         from pytest_gpuenv.hooks.failures.attribution import Attribution
 
-        own = self._standing.obstacle if self._standing else None
-        attribution = Attribution(self._state, self._error, self._path, own)
+        attribution = Attribution(
+            self._state, self._errors, self._error, self._path, self._standing
+        )
         self._here += attribution.lines
-        return attribution.obstacle
+        return attribution
+
+    @cached_property
+    def _errors(self) -> list[Error]:
+        return describe(self._raised, *self._further) if self._raised else []
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """The measured fault that accounts for all of the error, if one does."""
+        return self._attribution.obstacle if self._attribution else None
+
+    @property
+    def refusal(self) -> str:
+        """Why there is no ``obstacle``. It is empty where nobody would have expected one."""
+        lacked_something = self._standing and self._standing.obstacle
+        if self._attribution and (lacked_something or self._match()):
+            return self._attribution.refusal
+        return ""
 
     def conclude(self, nodeid: str, when: str) -> Conclusion:
         state = self._state
@@ -78,13 +101,28 @@ class Inquiry:
         if self.obstacle:
             return self._on_the_machine(failure, self.obstacle)
         match = self._match()
+        if state.variables and state.variables.harmful and self._wanted_a_gpu(match):
+            return self._hidden_from(failure, match, state.variables.harmful)
         if match:
             return self._recognised(failure, match)
         return self._ordinary(failure)
 
+    def _wanted_a_gpu(self, match: Match | None) -> bool:
+        if match:
+            return match.id in MACHINE_CAUSES | {"invalid-device-ordinal"}
+        return bool(self._standing or (self._raised and messages.asserts_a_gpu(self._raised)))
+
+    def _hidden_from(self, failure: Failure, match: Match | None, changes: list[str]) -> Conclusion:
+        """The record's advice is for a machine that lacks a GPU, and this one does not."""
+        title = "The suite changed what CUDA sees, and the checks do better without the change."
+        fix = "Set the variable in a test's subprocess: an import sets it for every test."
+        if match:
+            failure = replace(failure, cause=match.id, message=changes[0], fix=fix)
+        return failure, compose(title, (*changes, fix))
+
     def _ordinary(self, failure: Failure) -> Conclusion:
         """No record matches. That is the code's fault only if the test had what it needs."""
-        if self._error and error_text.asserts_a_gpu(self._error):
+        if self._error and messages.asserts_a_gpu(self._error):
             results = self._state.measure(["driver"]).results
             if self._state.facts().get("driver_ok") is False:  # It is not known on ROCm.
                 here = (str(obstacle_of(results["driver"], results)),)
@@ -105,6 +143,8 @@ class Inquiry:
 
     def _culprit(self, failure: Failure, poisoning: Poisoning) -> Conclusion:
         self._here.append(f"This test poisoned the CUDA context: {poisoning.error}.")
+        if poisoning.other_suspect:
+            self._here.append(f"Or {poisoning.other_suspect} did: it left work running on the GPU.")
         if poisoning.cause in MACHINE_CAUSES and self._state.settings.preflight:
             self._here += self._state.recheck.run()
         message = f"{poisoning.error} after {failure.nodeid}"
@@ -147,15 +187,18 @@ class Inquiry:
         blame = finding.blame if finding else "environment"
         blame = "resources" if self._facts.get("memory_low") else blame
         failure = replace(failure, cause=match.id, blame=blame, message=match.line)
-        return self._noted(failure, match.advice, *fixes)
+        advice = match.advice
+        if finding and finding.ruled_out and finding.cause == match.id:
+            self._here.append(f"Ruled out: {'; '.join(finding.ruled_out)}.")
+            advice = _narrowed(advice, finding)
+        return self._noted(failure, advice, *fixes)
 
     def _recognised(self, failure: Failure, match: Match) -> Conclusion:
         if self._error:
             self._observe(match)
-            endings = [self._state.match(text) for text in error_text.decisive(self._error)]
-            only_memory = all(found and found[0].id in MEMORY_CAUSES for found in endings)
-            stranger = self._facts.get("memory_holder") == "stranger"
-            failure = replace(failure, measured=stranger and only_memory)
+            if self._facts.get("memory_holder") == "stranger":
+                only_memory = not excuse.unexcused(self._errors, self._is_about_memory)
+                failure = replace(failure, measured=only_memory)
         elif match.id == "driver-too-old" and "insufficient" in match.line.lower():
             # The runtime says this of a missing driver too, and a look at the files can tell.
             self._facts = driver_file_facts(self._state.initial_environ)
@@ -167,8 +210,8 @@ class Inquiry:
         elif not failure.measured and self._was_only_handled():
             self._here.append(f"The error that was being handled: {match.line}")
             advice, blame = replace(advice, title=_HANDLER_FAILED), "unknown"
-        elif blame != "code" and self._has_another_fault():
-            self._here.append("The test also failed with another error, which may be a bug.")
+        elif blame != "code" and (other := excuse.unexplained(self._errors, self._is_a_gpu_error)):
+            self._here.append(_QUOTED if other is self._errors[0] else _ANOTHER_ERROR)
             blame = "unknown"
         failure = replace(failure, cause=match.id, blame=blame, message=match.line)
         return self._noted(failure, advice)
@@ -177,13 +220,17 @@ class Inquiry:
         """A fall-back to the CPU, say, may have a bug of its own."""
         if self._raised is None or self._raised.__context__ is None:
             return False
-        return not self._state.match(error_text.everything(self._raised, handled=False))
+        return not self._state.match(messages.everything(self._raised, handled=False))
 
-    def _has_another_fault(self) -> bool:
-        """An exception group has several, and so has a test whose ``finally`` failed too."""
-        faults = error_text.each_fault(self._raised) if self._raised else []
-        matches = (self._state.match(text, self._facts) for text in faults)
-        return len(faults) > 1 and any(not found or found[0].blame == "code" for found in matches)
+    def _is_a_gpu_error(self, error: Error) -> bool:
+        """For the blame, unlike an excuse, any line of a message will do."""
+        if error.kind == "mistake" or (error.kind == "assertion" and error.parts):
+            return False
+        matches = self._state.match(error.text, self._facts)
+        return bool(matches) and matches[0].blame != "code"
+
+    def _is_about_memory(self, text: str) -> bool:
+        return any(match.id in MEMORY_CAUSES for match in self._state.match(text)[:1])
 
     def _observe(self, match: Match) -> None:
         """Gather what tells the match's causes apart."""
@@ -225,3 +272,11 @@ class Inquiry:
             return failure, ""
         exact = tuple((fix.text, fix.command, fix.verified) for fix in fixes if fix.command)
         return failure, compose(advice.title, tuple(self._here), advice, exact)
+
+
+def _narrowed(advice: Advice, finding: Finding) -> Advice:
+    """The record's guesses, and its cures for them, give way to what was measured."""
+    from pytest_gpuenv.knowledge.advice import Workaround
+
+    steps = tuple(Workaround(fix.text, fix.command, "") for fix in finding.fixes)
+    return replace(advice, likely=None, root_cause="", candidates=(), workarounds=steps, related=())

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 from pytest_gpuenv.diagnosis.consequences import MEMORY_CAUSES
-from pytest_gpuenv.diagnosis.memory import Baseline, Holding, Owners, Usage, requested_bytes, usages
+from pytest_gpuenv.diagnosis.memory import (
+    Baseline,
+    Holding,
+    Owners,
+    Usage,
+    releasable,
+    requested_bytes,
+    usages,
+)
+from pytest_gpuenv.hooks.failures import processes
 from pytest_gpuenv.hooks.failures.sampling import Observation, Sampler
 from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks
+from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks, cached_by_frameworks
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.text import size
 
 _HOLDERS = {
     "this-test": "this test holds",
     "earlier-tests": "earlier tests left",
+    "cache": "{name}'s cache of freed memory holds",
     "sibling": "another worker of this run, {process}, holds",
     "stranger": "{process} holds",
     None: "{process}, which may be this run's, holds",
@@ -39,7 +48,7 @@ class MemoryWitness:
     def observe(self, error: str) -> Observation:
         sample = self._sampler.take()
         if sample:
-            self._last_usage = min(self._usages(sample), key=_share_free, default=None)
+            self._last_usage = min(self._usages(sample, error), key=_share_free, default=None)
         usage = self._last_usage
         holder = usage.holder(requested := requested_bytes(error)) if usage else None
         # Our own share changes with every test, so an old sample speaks only of strangers.
@@ -70,51 +79,35 @@ class MemoryWitness:
         full = usage.low or cause == "out-of-memory"
         return full and usage.held_by("stranger") < (usage.total - usage.free) / 2
 
-    def _usages(self, sample: dict[str, CheckResult]) -> list[Usage]:
+    def _usages(self, sample: dict[str, CheckResult], error: str = "") -> list[Usage]:
         state = self._state
         driver, shared = state.preflight.measured.get("driver"), state.preflight.shared
         gpus = sample["nvml"].facts.get("gpus", [])
-        listed = {process["pid"] for gpu in gpus for process in gpu.get("processes", ())}
-        own = _family(os.getpid())
+        pid = os.getpid()
         members = shared.members() if shared else set()
         if state.is_restart:
             members.add(os.getppid())  # The poisoned process that a restart left waiting.
-        siblings = {pid for member in members for pid in _family(member)} - own
-        own |= set(filter(self._left_by_a_test, listed - siblings))
-        owners = Owners(own, siblings, state.context.holds_context(), self._between_tests)
+        own = processes.family(pid)
+        siblings = {each for member in members for each in processes.family(member)} - own
+        own |= processes.left_by_tests(state.initial_environ) - siblings
+        users = set(filter(processes.may_use_cuda, (own | siblings) - {pid}))
+        users |= {pid} if state.context.holds_context() else set()
+        caches = releasable(cached_by_frameworks(state.context), error)
+        owners = Owners(pid, own, siblings, users, self._between_tests, caches)
         devices = driver.facts.get("devices", []) if driver else []
         found = usages(devices, gpus, owners)
         # A neighbour on a GPU that this process never touched is beside the point.
         ours = [usage for usage in found if any(holding.pid in own for holding in usage.holdings)]
         return ours or found[:1]
 
-    def _left_by_a_test(self, pid: int) -> bool:
-        """A server that a test put in the background is no longer our descendant."""
-        import psutil
-
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            test = process.environ().get("PYTEST_CURRENT_TEST")
-            inherited = self._state.initial_environ.get("PYTEST_CURRENT_TEST")
-            younger = process.create_time() >= psutil.Process().create_time()
-            return younger and test not in (None, inherited)
-        return False
-
 
 def _share_free(usage: Usage) -> float:
     return usage.free / max(usage.total, 1)
 
 
-def _family(pid: int) -> set[int]:
-    import psutil
-
-    try:
-        return {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
-    except psutil.Error:
-        return {pid}
-
-
 def _describe(holding: Holding) -> str:
     process = f"pid {holding.pid}" if holding.pid else "something that NVML does not list"
     process += f" ({holding.name})" if holding.name else ""
-    return f"{_HOLDERS[holding.kind].format(process=process)} {size(holding.bytes)}"
+    return (
+        f"{_HOLDERS[holding.kind].format(process=process, name=holding.name)} {size(holding.bytes)}"
+    )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.standing import AnyReport
 from pytest_gpuenv.text import printable
+from pytest_gpuenv.wrapping import wrapped
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Advice
@@ -32,6 +33,11 @@ def compose(
         rows.append(("Fix", f"{printable(text)}{mark}\n{printable(command)}"))
     rows += advice_rows(advice, limit=_ROWS_OF_A_KIND) if advice else []
     return f"{printable(title)}\n{format_rows(rows, _WIDTH)}".rstrip()
+
+
+def not_xfailed(refusal: str | None) -> str:
+    """Return the lines that say why the ``try`` policy left a test red."""
+    return "\n".join(wrapped(printable(f"Not xfailed: {refusal}"), _WIDTH, "  ")) if refusal else ""
 
 
 def add_note(report: AnyReport, heading: str, note: str) -> None:

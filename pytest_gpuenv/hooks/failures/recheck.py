@@ -9,6 +9,7 @@ from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import CONTENTION, USABLE
 from pytest_gpuenv.preflight.obstacles import obstacle_of
+from pytest_gpuenv.probe.needs import has_mps
 
 
 class Recheck:
@@ -19,6 +20,8 @@ class Recheck:
     def run(self) -> list[str]:
         """Return lines for the note. If the GPU has gone, the remaining tests are gated."""
         state = self._state
+        if state.poisoner and has_mps(state.preflight.measured):
+            return []  # The server refuses new clients for as long as this one lives.
         device = state.preflight.measured.get("device")
         results = self._sampler.take() if device and device.status in USABLE else None
         if results is None:

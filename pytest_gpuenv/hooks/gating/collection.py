@@ -9,10 +9,10 @@ import pytest
 
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.gating.marks import MarkReader
-from pytest_gpuenv.hooks.standing import attach_gated
+from pytest_gpuenv.hooks.standing import Standing, attach_gated
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import FATAL
-from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
+from pytest_gpuenv.preflight.obstacles import Obstacle, find_obstacles, obstacle_of
 from pytest_gpuenv.text import printable
 
 
@@ -51,16 +51,38 @@ class CollectionGuard:
     def _excused(
         self, collector: pytest.Collector, error: BaseException
     ) -> pytest.CollectReport | None:
-        with self._state.shielded(disabling=False):
+        state = self._state
+        with state.shielded(disabling=False):
             from pytest_gpuenv.hooks.failures.attribution import Attribution
+            from pytest_gpuenv.triage.errors import describe
 
             # pytest wraps an ImportError in an error of its own, which quotes source lines.
             wrapped = isinstance(error, collector.CollectError) or compat.conftest_cause(error)
             original = error.__cause__ if wrapped and error.__cause__ else error
-            path = None if self._reader.of_path(collector.path) else collector.path
-            if obstacle := Attribution(self._state, original, path, None).obstacle:
-                return self._skipped(collector, obstacle)
+            if self._is_for_a_gpu(collector.path, original):
+                if state.variables:
+                    state.variables.reconsider(["device"], 1, [collector.path])
+                standing = self._standing(collector.path)
+                errors = describe(original)
+                attribution = Attribution(state, errors, original, collector.path, standing)
+                if attribution.obstacle:
+                    return self._skipped(collector, attribution.obstacle)
         return None
+
+    def _is_for_a_gpu(self, path: Path, error: BaseException) -> bool:
+        """Code under test that has begun to need a GPU on import takes CPU tests with it."""
+        from pytest_gpuenv.hooks.gating.source_marks import marks_in_source
+        from pytest_gpuenv.triage.imports import importing_module
+
+        if self._reader.of_path(path) or importing_module(error, path) is None:
+            return True
+        return not self._reader.mark_names.isdisjoint(marks_in_source(path))
+
+    def _standing(self, path: Path) -> Standing | None:
+        if (requirement := self._reader.of_path(path)) is None:
+            return None
+        results = self._state.measure(requirement.check_ids(), requirement.devices).results
+        return Standing(requirement, next(iter(find_obstacles(requirement, results)), None))
 
     def _deadly_driver(self, path: Path) -> Obstacle | None:
         from pytest_gpuenv.hooks.gating.import_calls import calls_cuda_on_import

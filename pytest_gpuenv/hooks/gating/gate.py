@@ -19,13 +19,15 @@ from pytest_gpuenv.preflight.obstacles import Obstacle, find_obstacles
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError
 from pytest_gpuenv.text import printable
 
+UNCHECKED = ("--gpu-require could not be checked",)
+
 
 def unmet_parts(state: RunState, required: Requirement) -> tuple[str, ...]:
     if not state.faulty:
         with state.shielded():
             results = state.measure(required.check_ids(), required.devices).results
             return tuple(map(str, find_obstacles(required, results)))
-    return ("--gpu-require could not be checked",)
+    return UNCHECKED
 
 
 class Gate:
@@ -60,7 +62,7 @@ class Gate:
             return
         if not state.faulty:
             with state.shielded():
-                self._settle(requirements)
+                self._settle(requirements, session.items)
         if not state.is_worker:
             with state.shielded(disabling=False):
                 state.reporter.show_checks()
@@ -74,13 +76,17 @@ class Gate:
         distinct = {id(reading): reading.requirement for reading in self._readings.values()}
         return set(filter(None, [self._reader.required, *distinct.values()]))
 
-    def _settle(self, requirements: set[Requirement]) -> None:
+    def _settle(self, requirements: set[Requirement], items: list[pytest.Item]) -> None:
         state = self._state
         ids = {check_id for requirement in requirements for check_id in requirement.check_ids()}
         devices = max((requirement.devices for requirement in requirements), default=1)
         trying = state.settings.preflight and state.settings.policy == "try"
         if trying:  # Any test may turn out to need it.
             ids.add("driver")
+        if state.variables:
+            marked = self._readings or {}
+            paths = {item.path for item in items if trying or id(item) in marked}
+            state.variables.reconsider(ids, devices, paths)
         driver = state.publish(state.preflight.settle(ids, devices)).results.get("driver")
         if driver and driver.status in FATAL:
             self._reader.cupy_means_gpu, self._readings = trying, None

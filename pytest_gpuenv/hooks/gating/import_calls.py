@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
+
+from pytest_gpuenv.triage.source import parsed
 
 _FRAMEWORKS = (b"torch", b"cupy", b"numba", b"pycuda", b"ctypes")
 _CUDA_CALL = re.compile(
@@ -22,10 +23,8 @@ def calls_cuda_on_import(path: Path) -> bool:
         source = path.read_bytes()
         if not any(name in source for name in _FRAMEWORKS):
             return False
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = list(_run_on_import(ast.parse(source)))
-    except (OSError, SyntaxError, ValueError, RecursionError):
+        nodes = list(_run_on_import(parsed(source)))
+    except (OSError, RecursionError):
         return False  # pytest will report it.
     aliases = dict(alias for node in nodes for alias in _aliases(node))
     for node in nodes:

@@ -47,7 +47,7 @@ class MarkReader:
         self._paths = [(Glob(p, root), needs.read(checks)) for p, needs in settings.paths.items()]
         if lost := [glob.pattern for glob, _ in self._paths if not glob.base.exists()]:
             state.tell(News(notices=(f"gpu_paths: cannot find {some(lost)} in {root}",)))
-        self._mark_names = {*self._named, *_DEVICES_OF_MARK, "gpuenv"}
+        self.mark_names = {*self._named, *_DEVICES_OF_MARK, "gpuenv"}
         self._is_device_parameter = cache(settings.parameters.match)
         self._distinct: dict[Requirement, Requirement] = {}
         self._by_path: dict[Path, Requirement | None] = {}
@@ -55,7 +55,7 @@ class MarkReader:
 
     def read_all(self, items: Iterable[pytest.Item]) -> dict[int, Reading]:
         """Return a reading for each test that may need a GPU, by the item's id."""
-        names = self._mark_names
+        names = self.mark_names
         found: dict[int, Reading] = {}
         for parent, siblings in groupby(items, attrgetter("parent")):
             inherited = not names.isdisjoint(map(_NAME, parent.iter_markers()))

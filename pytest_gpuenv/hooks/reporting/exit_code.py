@@ -11,8 +11,8 @@ _OK, _FAILED = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED
 _INTERRUPTED, _NO_TESTS = pytest.ExitCode.INTERRUPTED, pytest.ExitCode.NO_TESTS_COLLECTED
 
 
-def exit_code(status: int, ledger: Ledger, required: bool) -> int:
-    """``status`` is pytest's own."""
+def exit_code(status: int, ledger: Ledger, required: bool, selective: bool) -> int:
+    """``status`` is pytest's own. A ``selective`` run has a ``-k`` or the like."""
     if status == _INTERRUPTED and ledger.stopped_by_poison:
         return _FAILED
     if status == _INTERRUPTED and required and ledger.unmet and not ledger.tests_run:
@@ -27,5 +27,5 @@ def exit_code(status: int, ledger: Ledger, required: bool) -> int:
         return _FAILED
     if ledger.unmet:
         return EXIT_UNAVAILABLE
-    # Modules skipped at collection hold tests, though pytest could not count them.
-    return _OK if ledger.gated else status
+    # Modules skipped at collection hold tests, though maybe none that would have been selected.
+    return _OK if ledger.gated and not selective else status

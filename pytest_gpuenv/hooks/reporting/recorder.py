@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 
-from pytest_gpuenv.hooks.failures.notes import add_note
+from pytest_gpuenv.hooks.failures.notes import add_note, not_xfailed
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import ON_GPU, AnyReport, attach, attached, died_in
 from pytest_gpuenv.hooks.state import RunState
@@ -103,8 +103,9 @@ class Recorder:
         state.ledger.add_failure(failure)
         if failure.measured and failure.blame == "environment" and _is_unmarked(report):
             state.tell(News(notices=(_UNMARKED,)))
-        if note and state.settings.notes:
-            add_note(report, f"gpuenv: {failure.cause or 'note'}", self._brief(failure, note))
+        if (note or "refusal" in data) and state.settings.notes:
+            parts = [note and self._brief(failure, note), not_xfailed(data.get("refusal"))]
+            add_note(report, f"gpuenv: {failure.cause or 'note'}", "\n".join(filter(None, parts)))
 
     def _examine_text(self, report: AnyReport) -> tuple[Failure, str]:
         """A crash bypasses makereport, and a collection error has none."""

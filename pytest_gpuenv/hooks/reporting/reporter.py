@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable
@@ -19,6 +20,8 @@ from pytest_gpuenv.model import Report, Run
 if TYPE_CHECKING:
     from pytest_gpuenv.output.terminal import Line
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_INTERRUPTED = pytest.ExitCode.INTERRUPTED
 _COLOURS = {"plain": {}, "good": {"green": True}, "warn": {"yellow": True}, "bad": {"red": True}}
 
 
@@ -26,11 +29,13 @@ def prepare_files(settings: Settings) -> None:
     """An unwritable path is an error now, and not after an hour of tests."""
     for option, path in (("--gpu-report", settings.report), ("--gpu-summary", settings.summary)):
         if path:
-            from pytest_gpuenv.output.files import prepare
+            from pytest_gpuenv.output.files import discard, prepare
 
             try:
                 prepare(path)
             except OSError as error:
+                if error.errno in _NO_ROOM:
+                    discard(path)
                 message = f"{option}: cannot write {error.filename}: {error.strerror}"
                 raise pytest.UsageError(message) from None
     if (
@@ -47,6 +52,7 @@ class Reporter:
         self._checks_shown: object = ()
         self._final: Report | None = None
         self._interrupted = False
+        self.has_set_exit_code = False
 
     def report(self, run: Run) -> Report:
         from pytest_gpuenv.probe.environment import reported_variables
@@ -64,18 +70,23 @@ class Reporter:
         state, settings, ledger = self._state, self._state.settings, self._state.ledger
         stopped_early = bool(ledger.unmet and not ledger.tests_run) or ledger.stopped_by_poison
         interrupted = self._interrupted and not stopped_early
-        ran = ledger.gpu_tests_run
-        if ran < settings.min_tests and not (session.config.option.collectonly or stopped_early):
-            unmet = (
-                f"--gpu-min-tests={settings.min_tests}, but {ran} of the tests that need a GPU ran"
-            )
-            if session.exitstatus != pytest.ExitCode.INTERRUPTED:
-                state.tell(News(unmet=(unmet,)))
-        session.exitstatus = exit_code(session.exitstatus, ledger, settings.require is not None)
+        option, was_cut_short = session.config.option, session.exitstatus == _INTERRUPTED
+        if not (option.collectonly or stopped_early or was_cut_short):
+            self.require_min_tests()
+        selective = bool(option.keyword or option.markexpr or option.deselect)
+        required = settings.require is not None
+        session.exitstatus = exit_code(session.exitstatus, ledger, required, selective)
+        self.has_set_exit_code = True
         with state.shielded():
             run = Run("interrupted" if interrupted else "finished", int(session.exitstatus))
             self.write_files(run)
             self._final = self.report(run)
+
+    def require_min_tests(self) -> None:
+        wanted, ran = self._state.settings.min_tests, self._state.ledger.gpu_tests_run
+        if ran < wanted:
+            unmet = f"--gpu-min-tests={wanted}, but {ran} of the tests that need a GPU ran"
+            self._state.tell(News(unmet=(unmet,)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self) -> Generator[None, None, None]:
@@ -119,7 +130,7 @@ class Reporter:
 
         self.write_files(run)
         report = self.report(run)
-        if self._state.settings.preflight:
+        if self._state.settings.measures:
             for line in closing_summary(report, page_width()):
                 print(line.text)
             self._annotate(report)
@@ -145,6 +156,8 @@ class Reporter:
                     write(path, report)
             except OSError as error:
                 self._state.tell(News(notices=(f"cannot write {path}: {error.strerror}",)))
+                if path and path != step_path:
+                    files.discard(path)
 
     def _annotate(self, report: Report) -> None:
         if self._state.settings.preflight and os.environ.get("GITHUB_ACTIONS") == "true":

@@ -66,6 +66,9 @@ class Snapshots:
         self._spent = 0.0
 
     def pytest_sessionstart(self) -> None:
+        self.replace_earlier_reports()
+
+    def replace_earlier_reports(self) -> None:
         """A report left by an earlier run must not pass for this one's."""
         self._rewrite(naming=False)
         self._revision = -1
@@ -80,30 +83,35 @@ class Snapshots:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self._close()
+        self.close()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         while self._slots:
             self._slots.pop().close()
 
     def _rewrite(self, naming: bool) -> None:
         state, start = self._state, time.monotonic()
-        self._close()
+        self.close()
         self._revision = state.ledger.revision
-        # If the path has become unwritable, the final write will say so.
-        with state.shielded(disabling=False), suppress(OSError):
+        with state.shielded(disabling=False):
             report = state.reporter.report(Run("running"))
             if path := _regular(state.settings.summary):
                 ending = ["\nThe last test to start was ", "\n"] if naming else [""]
-                self._slots.append(_Slots(path, [markdown(report) + ending[0], *ending[1:]], code))
+                self._write(path, [markdown(report) + ending[0], *ending[1:]], code)
             if naming and report.run:
                 died = died_in(_SLOT, state.host)
                 run = replace(report.run, running=_SLOT)
                 report = replace(report, run=run, failures=(*report.failures, died))
             if path := _regular(state.settings.report):
                 pieces = files.json_text(report).split(json.dumps(_SLOT))
-                self._slots.append(_Slots(path, pieces, json.dumps))
+                self._write(path, pieces, json.dumps)
         self._spent += time.monotonic() - start
+
+    def _write(self, path: Path, pieces: list[str], quote: Callable[[str], str]) -> None:
+        try:
+            self._slots.append(_Slots(path, pieces, quote))
+        except OSError:  # The final write will say so. What is there names the wrong test.
+            files.discard(path)
 
 
 def _regular(path: Path | None) -> Path | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ class Child:
         self._answers = Journal(folder / "answers")
         [self.brief] = self._orders.read_new()[:1]
         self._config: pytest.Config
+        self._own_status: object = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -50,7 +52,33 @@ class Child:
         vars(config.option).update(_OVERRIDES, basetemp=self.brief["basetemp"])
         if self.brief["workerinput"]:
             vars(config).update(workerinput=self.brief["workerinput"], workeroutput={})
-        return (yield)
+        status = yield
+        if status != self._own_status:  # A conftest has judged the tests that ran here.
+            self._answers.append({"exit_status": status})
+        return status
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:
+        self._own_status = exitstatus
+        yield
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        error = excinfo.value
+        request = (
+            [error.msg, error.returncode] if isinstance(error, pytest.exit.Exception) else None
+        )
+        self._answers.append({"interrupted": request})
+
+    @pytest.fixture(scope="session")
+    def record_testsuite_property(self) -> Callable[[str, object], None]:
+        return partial(self._record_in_junit, False)
+
+    @pytest.fixture
+    def record_xml_attribute(self) -> Callable[[str, object], None]:
+        return partial(self._record_in_junit, True)
+
+    def _record_in_junit(self, on_test: bool, name: str, value: object) -> None:
+        self._answers.append({"junit": [on_test, name, str(value)]})
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -68,7 +96,7 @@ class Child:
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=find(order["next"]))
             else:
                 self._answers.append({"missing": True})
-            self._answers.append({"done": outbox})
+            self._answers.append({"done": outbox, "stop": [session.shouldfail, session.shouldstop]})
             outbox.clear()
         return True
 
@@ -106,4 +134,4 @@ def main(folder: str) -> None:
     if child.brief["can_capture"]:  # Output travels on the reports, so also under -s.
         end = arguments.index("--") if "--" in arguments else len(arguments)
         arguments.insert(end, "--capture=fd")
-    sys.exit(pytest.main(arguments, plugins=[child]))
+    sys.exit(pytest.main(arguments, plugins=[*child.brief["plugins"], child]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,8 @@ from pytest_gpuenv.probe.protocol import Journal, python_command
 CHILD_MODULE = "pytest_gpuenv.hooks.restart.child"
 POLL_SECONDS = 0.001
 _EXIT_SECONDS = 30
+_NOTICE_SECONDS = 0.5
+_INTERRUPT_SECONDS = 3.0
 
 
 class ChildDied(Exception):
@@ -48,6 +51,7 @@ class Link:
             {
                 "parent": os.getpid(),
                 "args": list(map(str, config.invocation_params.args)),
+                "plugins": list(config.invocation_params.plugins or ()),
                 "can_capture": config.pluginmanager.has_plugin("capturemanager"),
                 "sys_path": state.initial_sys_path,
                 "workerinput": getattr(config, "workerinput", None),
@@ -84,11 +88,31 @@ class Link:
             time.sleep(POLL_SECONDS)
         return self._unread.popleft()
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
+        """Pass Ctrl-C on. A second one would cut the fixtures' teardown short."""
+        if self._was_interrupted(_NOTICE_SECONDS):  # A terminal signals the whole group.
+            return
+        with suppress(ValueError):  # Windows cannot signal a single process.
+            self._process.send_signal(signal.SIGINT)
+        if not self._was_interrupted(_INTERRUPT_SECONDS):
+            self._process.kill()
+
+    def _was_interrupted(self, patience: float) -> bool:
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline and self._process.poll() is None:
+            self._unread += self._answers.read_new()
+            if any("interrupted" in message for message in self._unread):
+                return True
+            time.sleep(POLL_SECONDS)
+        return False
+
+    def close(self) -> list[dict[str, Any]]:
+        """Let the child end, and return what it said on its way out."""
         self.send({"test": None})
         try:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_EXIT_SECONDS)
+            return [*self._unread, *self._answers.read_new()]
         finally:
             self._process.kill()
             self._process.wait()

@@ -13,8 +13,8 @@ from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
 from pytest_gpuenv.hooks.standing import attach, attached, died_in
 from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.model import Failure
-from pytest_gpuenv.probe.needs import has_exclusive_gpu
+from pytest_gpuenv.model import USABLE, Failure
+from pytest_gpuenv.probe.needs import has_exclusive_gpu, has_mps
 
 MAX_RESTARTS = 10
 
@@ -27,6 +27,7 @@ class Relay:
         self._link: Link | None = None
         self._restarts = 0
         self._given_up = False
+        self._exit_status = 0
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self) -> bool | None:
@@ -55,13 +56,22 @@ class Relay:
             self._close()
         return True
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_keyboard_interrupt(self) -> None:
+        if self._link:
+            self._link.interrupt()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._close()
+        session.exitstatus = self._exit_status or session.exitstatus
 
     def _close(self) -> None:
         link, self._link = self._link, None
-        if link:
-            link.close()
+        for message in link.close() if link else ():
+            if "junit" in message:
+                compat.record_in_junit(self._state.config, None, *message["junit"][1:])
+            # A child has seen only part of the run, so it cannot make it green.
+            self._exit_status = message.get("exit_status") or self._exit_status
 
     def _restart(self, session: pytest.Session) -> Link | None:
         state = self._state
@@ -73,7 +83,8 @@ class Relay:
                 state.tell(News(notices=(f"a teardown failed before a restart: {error!r}",)))
             try:
                 self._link = Link(state)
-                self._link.receive()
+                if "ready" not in self._link.receive():
+                    raise ChildDied("the restarted pytest was ended before its first test")
             except (ChildDied, OSError) as error:
                 self._close()
                 refusal = str(error).partition("\n")[0]
@@ -85,9 +96,20 @@ class Relay:
         return self._link
 
     def _refusal(self) -> str:
-        if has_exclusive_gpu(self._state.preflight.measured):
+        if self._restarts >= MAX_RESTARTS:
+            return f"there have been {MAX_RESTARTS} already"
+        plugins = self._state.config.invocation_params.plugins or ()
+        if not all(isinstance(plugin, str) for plugin in plugins):
+            return "a plugin that was passed to pytest.main as an object cannot be taken along"
+        preflight = self._state.preflight
+        with self._state.shielded(disabling=False):
+            if (driver := preflight.driver()).status not in USABLE:
+                return f"a fresh process cannot start CUDA: {driver.reason}"
+        if has_exclusive_gpu(preflight.measured):
             return "the poisoned process still holds an exclusive-mode GPU"
-        return f"there have been {MAX_RESTARTS} already" if self._restarts >= MAX_RESTARTS else ""
+        if has_mps(preflight.measured):
+            return "an MPS server takes no new client while a poisoned one lives"
+        return ""
 
     def _replay(self, link: Link, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Return whether the test poisoned the child too."""
@@ -96,6 +118,13 @@ class Relay:
         while "done" not in (message := link.receive()):
             if "warning" in message:
                 self._replay_warning(item, **message["warning"])
+            elif "junit" in message:
+                on_test, name, value = message["junit"]
+                compat.record_in_junit(item.config, item.nodeid if on_test else None, name, value)
+            elif "interrupted" in message:
+                self._close()
+                request = message["interrupted"]
+                raise pytest.exit.Exception(*request) if request else KeyboardInterrupt
             elif "missing" in message:
                 self._fail(item, "The restarted pytest did not collect this test.")
             else:
@@ -104,6 +133,9 @@ class Relay:
                 item.ihook.pytest_runtest_logreport(report=report)
         for news in message["done"]:
             state.tell(News.from_data(news))
+        session, (should_fail, should_stop) = item.session, message["stop"]
+        session.shouldfail = session.shouldfail or should_fail
+        session.shouldstop = session.shouldstop or should_stop
         if poisoned:
             state.poisoner = item.nodeid
         return poisoned

@@ -1,4 +1,4 @@
-"""Reads how much device memory this process is using, without counting allocators' caches."""
+"""Reads how much device memory this process is using, and how much it merely has cached."""
 
 from __future__ import annotations
 
@@ -26,6 +26,27 @@ def allocated_by_frameworks(context: OwnContext) -> dict[str, int]:
     return amounts
 
 
+def cached_by_frameworks(context: OwnContext) -> dict[str, dict[int, int]]:
+    """Return what each allocator keeps for reuse, by device."""
+    amounts = {}
+    torch: Any = sys.modules.get("torch")
+    cupy: Any = sys.modules.get("cupy")
+    with suppress(Exception):
+        if torch and torch.cuda.is_initialized() is True:
+            amounts["torch"] = {
+                device: int(
+                    torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+                )
+                for device in range(torch.cuda.device_count())
+            }
+    with suppress(Exception):
+        if cupy and context.holds_context():
+            pool = cupy.get_default_memory_pool()  # It speaks of the current device.
+            spare = int(pool.total_bytes() - pool.used_bytes())
+            amounts["cupy"] = {int(cupy.cuda.runtime.getDevice()): spare}
+    return amounts
+
+
 def allocated_by_process(context: OwnContext) -> int | None:
     """Return NVML's figure for this process, or None where it has no context or no figure."""
     if not context.holds_context():
@@ -38,10 +59,10 @@ def allocated_by_process(context: OwnContext) -> int | None:
         pynvml.nvmlInit()
         try:
             amounts = [
-                process.usedGpuMemory
+                process["bytes"]
                 for handle in nvml.handles()
-                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-                if process.pid == os.getpid() and process.usedGpuMemory is not None
+                for process in nvml.processes(handle)
+                if process["pid"] == os.getpid() and process["bytes"]
             ]
             return sum(amounts) if amounts else None
         finally:

@@ -6,14 +6,13 @@ import gc
 import sys
 from collections import Counter
 from collections.abc import Generator
-from contextlib import suppress
-from typing import Any
 
 import pytest
 
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks, allocated_by_process
+from pytest_gpuenv.hooks.watches.workspaces import Workspaces
 from pytest_gpuenv.model import Leak
 
 _DRIVER = "driver"
@@ -27,6 +26,7 @@ class LeakWatch:
         self._excused: Counter[str] = Counter()
         self._in_wide_fixture = False
         self._failed = False
+        self._workspaces = Workspaces()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -64,7 +64,7 @@ class LeakWatch:
         (getattr(item, "funcargs", None) or {}).clear()
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):
             vars(sys).pop(name, None)
-        _release_what_is_not_a_leak()
+        gc.collect()
         if not self._failed:
             leaks = [Leak(item.nodeid, amount, name) for name, amount in self._growth().items()]
             self._state.tell(News(leaks=tuple(leaks)))
@@ -73,6 +73,8 @@ class LeakWatch:
         context = self._state.context
         with self._state.shielded(disabling=False):
             if amounts := allocated_by_frameworks(context):
+                if "torch" in amounts:
+                    amounts["torch"] -= self._workspaces.bytes(amounts["torch"])
                 return amounts
             used = allocated_by_process(context)
             # A device's total moves with every other process, sibling workers included.
@@ -92,12 +94,3 @@ class LeakWatch:
         change = self._change(self._baseline)
         growth = {name: amount - self._excused[name] for name, amount in change.items()}
         return {name: amount for name, amount in growth.items() if amount > 0}
-
-
-def _release_what_is_not_a_leak() -> None:
-    gc.collect()
-    # torch counts cuBLAS's workspace as allocated, from the first matrix product on.
-    torch: Any = sys.modules.get("torch")
-    with suppress(AttributeError, RuntimeError):
-        if torch.cuda.is_initialized():
-            torch._C._cuda_clearCublasWorkspaces()

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 
 import pytest
 
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning, attach
 from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.probe.cuda.driver import cause_of
+from pytest_gpuenv.probe.cuda.driver import NOT_READY, cause_of
 
 _MEMORY_SECONDS = 0.02
+_PATIENCE_SECONDS = 2.0
 # Making a context takes about 0.1 s. An empty phase takes up to 1 ms on a slow machine.
 _TOO_SHORT_TO_START_CUDA = 0.002
 
@@ -27,12 +29,13 @@ class PoisonWatch:
         self._culprit_failed = False
         self._culprit_is_over = False
         self._tainted = False
+        self._left_work: str | None = None
 
     def pytest_collection_finish(self) -> None:
         """What an import did is no test's fault."""
         if self._state.forks:
             self._state.forks.notice("a plugin or a conftest's hook")
-        if self._finds_driver() and self._ask():
+        if self._finds_driver() and self._ask("an import") not in (0, NOT_READY):
             self._state.poisoner = "something before the first test"
 
     def after_phase(self, item: pytest.Item, report: pytest.TestReport) -> None:
@@ -42,10 +45,9 @@ class PoisonWatch:
             return
         if self._state.forks:
             self._state.forks.after_phase()
-        try:
+        # pytest-timeout's alarm may ring during the wait, which is none of the test's doing.
+        with suppress(pytest.fail.Exception):
             self._inspect(item, report)
-        except pytest.fail.Exception as timeout:  # pytest-timeout's, while a kernel ran on
-            report.outcome, report.longrepr = "failed", f"{timeout} The GPU was still at work."
 
     def _finds_driver(self) -> bool:
         if self._context.driver() is None:
@@ -53,20 +55,27 @@ class PoisonWatch:
         self.blink = 0.0  # Launching a kernel takes no time at all.
         return True
 
-    def _ask(self) -> int | None:
+    def _ask(self, asker: str) -> int:
+        """Work that has outlasted one wait gets no other, or it would slow every later test."""
+        earlier, self._left_work = self._left_work, self._left_work or asker
         with self._state.shielded(disabling=False):
-            return self._context.sticky_error()
-        return None
+            code = self._context.status(0 if earlier else _PATIENCE_SECONDS)
+            self._left_work = self._left_work if code == NOT_READY else None
+            return code
+        return NOT_READY
 
     def _inspect(self, item: pytest.Item, report: pytest.TestReport) -> None:
-        state, code = self._state, self._ask()
-        if code is None:
+        state, other_suspect = self._state, self._left_work
+        code = self._ask(item.nodeid)
+        if code in (0, NOT_READY):
             state.poisoner = None  # A test may have reset the device.
             if report.when == "teardown" and state.settings.preflight:
                 self._note_memory(item)
         elif state.poisoner is None or self._is_rerun_of_culprit(item, report):
             state.poisoner, self._culprit_is_over = item.nodeid, False
-            self._convict(item, report, code)
+            self._convict(
+                item, report, code, None if other_suspect == item.nodeid else other_suspect
+            )
         elif state.poisoner != item.nodeid:
             if not self._tainted:
                 self._tainted = True
@@ -91,10 +100,13 @@ class PoisonWatch:
             with self._state.shielded(disabling=False):
                 self._state.memory.note_baseline()
 
-    def _convict(self, item: pytest.Item, report: pytest.TestReport, code: int) -> None:
+    def _convict(
+        self, item: pytest.Item, report: pytest.TestReport, code: int, other_suspect: str | None
+    ) -> None:
         state, driver = self._state, self._context.driver()
         error = f"the driver returns {driver.error_name(code) if driver else ''} ({code})"
-        item.stash[POISONING] = Poisoning(report.when, cause_of(code) or "launch-failure", error)
+        cause = cause_of(code) or "launch-failure"
+        item.stash[POISONING] = Poisoning(report.when, cause, error, other_suspect)
         # Kernels run asynchronously, so the culprit has often passed by now.
         expected = report.skipped and hasattr(report, "wasxfail")
         if not report.failed and not expected:

@@ -67,7 +67,7 @@ def check(probe: Probe) -> str:
             f"torch was built against cuDNN {_dotted(wanted)}, but loads {_dotted(found)}",
             "cudnn-version-mismatch",
         )
-    if library := _torchs_library():  # A static cuDNN has no file and no parts.
+    if library := torchs_library():  # A static cuDNN has no file and no parts.
         _check_parts(probe, library, found[0])
     return f"cuDNN {_dotted(found)}"
 
@@ -90,7 +90,7 @@ def required_parts(major: int, environ: Mapping[str, str]) -> list[str]:
     return [*VERSION_CHECKS.get(major, ()), *(ENGINES if major == 9 else ())]
 
 
-def _torchs_library() -> ctypes.CDLL | None:
+def torchs_library() -> ctypes.CDLL | None:
     paths = [path for path in loaded_libraries() if MAIN_LIBRARY.fullmatch(Path(path).name)]
     # torch opens its wheel's copy even when a preloaded one takes every call.
     if len(paths) > 1 and os.name == "posix" and hasattr(ctypes.CDLL(None), "cudnnGetVersion"):

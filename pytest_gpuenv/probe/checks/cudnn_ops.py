@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from ctypes import byref, c_char_p, c_size_t, c_void_p, create_string_buffer
+from ctypes import CDLL, byref, c_char_p, c_size_t, c_void_p, create_string_buffer
 
 from pytest_gpuenv.probe.api import CheckFailed, CheckInconclusive, Probe
 from pytest_gpuenv.probe.builds import find_build
 from pytest_gpuenv.probe.checks import cudnn_library, reference
+from pytest_gpuenv.probe.checks.cudnn_install import torchs_library
 from pytest_gpuenv.probe.checks.reference import FILTER_SHAPE, IMAGE_SHAPE, OUTPUT_SHAPE
 from pytest_gpuenv.probe.checks.torch_ops import start_gpu, upload
+from pytest_gpuenv.probe.cuda.driver import Driver
 
 _STRIDE, _PADDING = [reference.STRIDE] * 2, [reference.PADDING] * 2
 
@@ -38,7 +40,12 @@ def check(probe: Probe) -> str:
     if not rocm:
         probe.facts(version=version)
     library = "MIOpen" if rocm else "cuDNN"
-    convolve(probe, start_gpu(probe), backend="Miopen" if rocm else "Cudnn")
+    device = start_gpu(probe)
+    try:
+        convolve(probe, device, backend="Miopen" if rocm else "Cudnn")
+    except RuntimeError:
+        _measure_failure(probe, torchs_library())
+        raise
     return f"{library} {version}, convolution forward and backward"
 
 
@@ -82,13 +89,24 @@ def create_handle(probe: Probe) -> str:
     if status := library.cudnnCreate(byref(handle)):
         library.cudnnGetErrorString.restype = c_char_p
         name = library.cudnnGetErrorString(status).decode(errors="replace")
-        reason, detail = f"cudnnCreate returned {name} ({status})", create_string_buffer(2048)
-        if hasattr(library, "cudnnGetLastErrorString"):  # From cuDNN 9 on.
-            library.cudnnGetLastErrorString(detail, c_size_t(len(detail)))
-        if detail.value:
-            reason += f": {detail.value.decode(errors='replace')}"
+        reason = f"cudnnCreate returned {name} ({status})"
+        if detail := _measure_failure(probe, library):
+            reason += f": {detail}"
         cause = next((_CAUSES[part] for part in _CAUSES if part in name), "cudnn-not-initialized")
         raise CheckFailed(reason, cause)
     probe.step("cudnnDestroy")
     library.cudnnDestroy(handle)
     return f"cuDNN {version} made a handle"
+
+
+def _measure_failure(probe: Probe, library: CDLL | None) -> str:
+    """Record the free memory, and return what cuDNN says failed inside it. torch drops that."""
+    free, total, detail = c_size_t(), c_size_t(), create_string_buffer(2048)
+    if library and hasattr(library, "cudnnGetLastErrorString"):  # From cuDNN 9 on.
+        library.cudnnGetLastErrorString(detail, c_size_t(len(detail)))
+    last_error = " ".join(detail.value.decode(errors="replace").split())
+    probe.facts(last_error=last_error)
+    driver = Driver.loaded()
+    if driver and driver.status("cuMemGetInfo_v2", byref(free), byref(total)) == 0:
+        probe.facts(free=free.value, total=total.value)
+    return last_error

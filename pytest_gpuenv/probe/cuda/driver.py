@@ -13,6 +13,7 @@ STUB_LIBRARY = 34
 NO_DEVICE = 100
 INVALID_DEVICE = 101
 JIT_COMPILATION_DISABLED = 223
+NOT_READY = 600
 
 # CUresult: its name without CUDA_ERROR_, and its cause. The stub cannot name its own error.
 _ERRORS = {
@@ -87,7 +88,7 @@ _SIGNATURES: dict[str, tuple[type, ...]] = {
     "cuModuleGetFunction": (_Handle, c_void_p, c_char_p),
     "cuLaunchKernel": (c_void_p, *[c_uint] * 7, c_void_p, _Handle, _Handle),
     "cuStreamIsCapturing": (c_void_p, _Int),
-    "cuStreamSynchronize": (c_void_p,),
+    "cuStreamQuery": (c_void_p,),
     "cuThreadExchangeStreamCaptureMode": (_Int,),
 }
 

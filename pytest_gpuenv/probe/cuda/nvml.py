@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 import psutil
 import pynvml
 
+from pytest_gpuenv.probe.builds import text_of
 from pytest_gpuenv.probe.cuda.host import ROOT
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"  # Fixed in the kernel: PROC_PID_INIT_INO
@@ -47,18 +49,33 @@ def describe(handle: Any) -> dict[str, Any]:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         gpu.update(total=memory.total, free=memory.free)
     with suppress(pynvml.NVMLError):
-        # On an old driver, the unversioned name raises something that is no NVMLError.
-        running = pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)
-        gpu["processes"] = [_process(entry.pid, entry.usedGpuMemory) for entry in running]
+        gpu["processes"] = processes(handle)
     return gpu
 
 
+def processes(handle: Any) -> list[dict[str, Any]]:
+    # On an old driver, the unversioned names raise something that is no NVMLError.
+    running = pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)
+    with suppress(pynvml.NVMLError):
+        running += pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3(handle)
+    listed = (_process(entry.pid, entry.usedGpuMemory) for entry in running)
+    return list({process["pid"]: process for process in listed}.values())
+
+
 def _process(pid: int, used: int | None) -> dict[str, Any]:
-    process: dict[str, Any] = {"pid": pid, "bytes": used}
+    # In a container, some drivers give 0 for every process. A context is never that small.
+    process: dict[str, Any] = {"pid": pid, "bytes": used or None}
     with suppress(psutil.Error, OSError):
         if sys.platform != "linux" or is_our_pid(pid, ROOT):
+            process["pid"] = pid = _process_of_thread(pid, ROOT)
             process["name"] = psutil.Process(pid).name()
     return process
+
+
+def _process_of_thread(thread: int, root: Path) -> int:
+    """In a container, some drivers name the thread that opened them."""
+    found = re.search(r"(?m)^Tgid:\s*(\d+)", text_of(root / f"proc/{thread}/status"))
+    return int(found[1]) if found else thread
 
 
 def is_our_pid(pid: int, root: Path) -> bool:

@@ -65,7 +65,10 @@ def get_default_memory_pool():
 
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(
-        is_hip=ROCM, getDeviceCount=_device_count, CUDARuntimeError=CUDARuntimeError
+        is_hip=ROCM,
+        getDeviceCount=_device_count,
+        getDevice=_context_device,
+        CUDARuntimeError=CUDARuntimeError,
     ),
     driver=SimpleNamespace(
         ctxGetDevice=_context_device, get_build_version=lambda: _MAJOR * 1000 + _MINOR * 10
