@@ -21,6 +21,8 @@ class Surroundings:
         # GPU's count. A host's own variables all do.
         self._hosts_own = {k: v for k, v in initial.items() if not k.startswith(("PYTEST_", "COV"))}
         self._hosts_own.pop("PYTHONPATH", None)  # xdist extends it; the builds show any effect.
+        for name in ("COLUMNS", "LINES"):  # readline sets these for pytest's children alone.
+            self._hosts_own.pop(name, None)
         # The loader read its variables when pytest started, and will not look again.
         self._already_read = {name: initial.get(name) for name in LOADER_VARIABLES}
 
