@@ -3,8 +3,8 @@
 They never change the card's settings, reset it, use managed memory or launch an endless kernel.
 All device work happens in subprocesses.
 
-With ``--simulated-gpu`` they run with real torch on the simulator instead, less those that are
-marked ``needs_cupy`` or ``card_only``.
+With ``--simulated-gpu`` they run with real torch and CuPy on the simulator instead, less those
+that are marked ``card_only``.
 """
 
 import json
@@ -31,19 +31,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "needs_cupy: uses CuPy, which the simulator cannot run")
+    config.addinivalue_line("markers", "needs_cupy: is skipped where CuPy is not installed")
     config.addinivalue_line("markers", "card_only(reason): is left out under --simulated-gpu")
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("simulated_gpu", False):
-        left_out = [item for item in items if _needs_a_card(item)]
+        left_out = [item for item in items if item.get_closest_marker("card_only")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
-
-
-def _needs_a_card(item):
-    return item.get_closest_marker("card_only") or item.get_closest_marker("needs_cupy")
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +52,7 @@ def _gpu(request):
 
 @pytest.fixture
 def _simulated_gpu(simulator, monkeypatch, tmp_path_factory):
-    for name, value in simulator.torch_env(context_mib=400).items():
+    for name, value in simulator.torch_env(cupy=True, context_mib=400).items():
         monkeypatch.setenv(name, value)
     # One probe cache for all cases, as on a card, but not the user's own.
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))

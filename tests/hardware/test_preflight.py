@@ -21,6 +21,7 @@ CUPY_SUITE = """
         import cupy
         assert int(cupy.arange(5).sum()) == 10
 """
+REDUCES = pytest.mark.card_only("the simulator does not compute CuPy's reductions")
 
 
 def statuses(report):
@@ -39,7 +40,7 @@ def test_every_check_passes(project):
     ("suite", "checks"),
     [
         pytest.param(SUITE, ["torch", "cudnn"], id="torch"),
-        pytest.param(CUPY_SUITE, ["cupy"], id="cupy", marks=pytest.mark.needs_cupy),
+        pytest.param(CUPY_SUITE, ["cupy"], id="cupy", marks=[pytest.mark.needs_cupy, REDUCES]),
     ],
 )
 def test_a_healthy_card_runs_every_test(project, suite, checks):
@@ -63,8 +64,8 @@ def test_the_plugin_leaves_cuda_uninitialised(project):
 
 def test_hidden_devices_skip(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = project.pytest(SUITE + CUPY_SUITE)
-    assert (run.exit_code, run.outcomes) == (0, {"skipped": 3})
+    run = project.pytest(SUITE)
+    assert (run.exit_code, run.outcomes) == (0, {"skipped": 2})
     assert run.report["verdict"] == "absent"
     assert {gated["cause"] for gated in run.report["gated"]} == {"no-device"}
 

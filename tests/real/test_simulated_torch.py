@@ -79,11 +79,17 @@ def test_without_arithmetic_the_real_libraries_fail_and_kernels_still_run(run):
     run(script, arithmetic=False, kernel_seconds=1)
 
 
-def test_real_cudnn_fails_where_arithmetic_works(run):
+def test_real_cudnn_fails_where_torch_and_cupy_compute(run):
     script = """
         image = on_gpu([[[[2.0]]]])
         assert (image * 3).item() == 6
         with pytest.raises(RuntimeError, match="CUDNN_STATUS_NOT_INITIALIZED"):
             torch.conv2d(image, image)
+
+        import cupy
+        shared = cupy.from_dlpack(image)
+        assert (shared + shared).get().item() == 4
+        kind = cupy.cuda.runtime.pointerGetAttributes(shared.data.ptr).type
+        assert kind == cupy.cuda.runtime.memoryTypeDevice
     """
-    run(script, real_cudnn=True)
+    run(script, real_cudnn=True, cupy=True)

@@ -58,6 +58,8 @@ and compute nothing, except that ``torch._assert_async`` traps on a zero.
                       False, real cuBLAS and cuDNN are called, and cannot make their handles.
 ``real_cudnn=False``  With True, convolutions alone go to real cuDNN, and so fail with
                       ``CUDNN_STATUS_NOT_INITIALIZED``.
+``cupy=False``        With True, real CuPy runs as well. Of its kernels only the sum of two
+                      contiguous float32 arrays and ``gpuenv_affine`` compute anything.
 ====================  ========================================================================
 """
 
@@ -96,7 +98,7 @@ class Simulator:
             simscenario.VARIABLE: str(self._scenario),
         }
 
-    def torch_env(self, arithmetic=True, real_cudnn=False, **scenario) -> dict[str, str]:
+    def torch_env(self, arithmetic=True, real_cudnn=False, cupy=False, **scenario):
         """As ``env``, for a process that imports real torch. See the module's docstring."""
         variables = self.env(**scenario)
         preloads, extensions = [building.build_runtime(self.libraries)], []
@@ -104,6 +106,9 @@ class Simulator:
             preloads.append(building.build_blas_handles(self.libraries))
             extensions = ["compute_arithmetic"] + ([] if real_cudnn else ["compute_convolutions"])
         folders = [building.build_torch_extension(self.libraries, name) for name in extensions]
+        if cupy:
+            folders.append(_HERE / "redirect")
+            variables["CUPY_CACHE_IN_MEMORY"] = "1"  # Keeps out of the user's cache.
         return {
             **variables,
             "LD_PRELOAD": os.pathsep.join(map(str, preloads)),

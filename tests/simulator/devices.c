@@ -157,6 +157,12 @@ CUresult cuGetProcAddress(const char *symbol, void **function, int version, cuui
     return CUDA_SUCCESS;
 }
 
+/* The tables are undocumented. NVRTC does without them, but crashes if this function is missing. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id) {
+    *table = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 /* The header renames these two to _v2, and the real driver exports both names. */
 #undef cuGetProcAddress
 #undef cuDeviceGetUuid

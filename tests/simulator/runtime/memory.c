@@ -22,6 +22,18 @@ cudaError_t cudaFreeHost(void *pointer) {
     return cudaSuccess;
 }
 
+/* CuPy asks whether an array on the host is pinned. Only what the driver allocated is known. */
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *found, const void *pointer) {
+    CUdeviceptr start;
+    size_t bytes;
+    *found = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered};
+    cudaError_t error = bind_context();
+    if (error || cuMemGetAddressRange(&start, &bytes, (CUdeviceptr)pointer)) return error;
+    found->type = cudaMemoryTypeDevice;
+    found->devicePointer = (void *)pointer;
+    return cudaGetDevice(&found->device);
+}
+
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
     return IN_CONTEXT(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, stream));

@@ -1,83 +1,16 @@
-/* libcuda: memory, modules and the few kernels that the simulator knows by name. */
+/* libcuda: modules, launches and the few kernels that the simulator knows by name. */
+#include <elf.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "driver.h"
 
-typedef struct Allocation {
-    CUdeviceptr start;
-    size_t bytes;
-    CUcontext context;
-    struct Allocation *next;
-} Allocation;
-
-static Allocation *allocations;
-
-bool allocated(CUdeviceptr start, size_t bytes) {
-    for (Allocation *each = allocations; each; each = each->next)
-        if (start >= each->start && start + bytes <= each->start + each->bytes) return true;
-    return false;
-}
-
-static void release(Allocation **link) {
-    Allocation *gone = *link;
-    *link = gone->next;
-    munmap((void *)gone->start, gone->bytes);
-    hold(gone->context->device, gone->context->bytes -= gone->bytes);
-    free(gone);
-}
-
-void free_allocations(CUcontext context) {
-    for (Allocation **link = &allocations; *link;) {
-        if ((*link)->context == context) release(link);
-        else link = &(*link)->next;
-    }
-}
-
-CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
-    NEED_CONTEXT();
-    TRY(unsafe_call());
-    if (!bytes) return CUDA_ERROR_INVALID_VALUE;
-    CUcontext context = current();
-    void *memory = MAP_FAILED;
-    int lock = lock_ledger(), untouched = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    if (bytes <= free_bytes(context->device))
-        memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, untouched, -1, 0);
-    if (memory != MAP_FAILED) hold(context->device, context->bytes += bytes);
-    unlock_ledger(lock);
-    if (memory == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
-
-    Allocation *made = malloc(sizeof *made);
-    *made = (Allocation){(CUdeviceptr)memory, bytes, context, allocations};
-    allocations = made;
-    *pointer = made->start;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemFree(CUdeviceptr pointer) {
-    NEED_CONTEXT();
-    TRY(unsafe_call());
-    TRY(wait_for_device());
-    for (Allocation **link = &allocations; *link; link = &(*link)->next) {
-        if ((*link)->start != pointer) continue;
-        release(link);
-        return CUDA_SUCCESS;
-    }
-    return CUDA_ERROR_INVALID_VALUE;
-}
-
-CUresult cuMemGetInfo(size_t *available, size_t *total) {
-    NEED_CONTEXT();
-    *available = free_bytes(current()->device);
-    *total = total_bytes(current()->device);
-    return CUDA_SUCCESS;
-}
-
-/* A module is a copy of its PTX, and a function points at its name in there. */
+/* A module is a copy of its PTX, and a function points at its name in there. Machine code is not
+   read, and has whatever function is asked for. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     NEED_CONTEXT();
-    if (!strstr(image, ".entry")) return CUDA_ERROR_INVALID_IMAGE;
-    *module = (CUmodule)strdup(image);
+    bool machine_code = !strncmp(image, ELFMAG, SELFMAG);
+    if (!machine_code && !strstr(image, ".entry")) return CUDA_ERROR_INVALID_IMAGE;
+    *module = (CUmodule)strdup(machine_code ? ELFMAG : image);
     return CUDA_SUCCESS;
 }
 
@@ -92,6 +25,10 @@ static bool named(const char *entry, const char *name) {
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     NEED_CONTEXT();
+    if (!strcmp((char *)module, ELFMAG)) {
+        *function = (CUfunction)strdup(name);
+        return CUDA_SUCCESS;
+    }
     for (char *entry = (char *)module; (entry = strstr(entry, ".entry"));) {
         entry += strlen(".entry");
         entry += strspn(entry, " \t\n");
@@ -128,6 +65,20 @@ static void run_kernel(const void *data) {
     if (launch->wrong) values[count / 2] ^= 1;
 }
 
+/* CuPy's CArray begins with these. */
+typedef struct {
+    float *values;
+    ptrdiff_t count;
+} Array;
+
+static void add_arrays(const void *data) {
+    const Array *left = data, *right = left + 1, *sum = left + 2;
+    size_t bytes = sum->count * sizeof(float);
+    for (const Array *each = left; each <= sum; each++)
+        if (!allocated((CUdeviceptr)each->values, bytes)) return; /* A scalar, not an array. */
+    for (ptrdiff_t i = 0; i < sum->count; i++) sum->values[i] = left->values[i] + right->values[i];
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                         CUstream stream, void **parameters, void **extra) {
@@ -144,6 +95,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         launch.values = *(unsigned **)parameters[0];
         launch.count = threads < count ? threads : count;
         launch.wrong = number("wrong_result", current()->device);
+    }
+    if (named(entry, "cupy_add__float32_float32_float32")) {
+        Array **given = (Array **)parameters, arrays[] = {*given[0], *given[1], *given[2]};
+        TRY(enqueue(stream, add_arrays, arrays, sizeof arrays));
     }
     return enqueue(stream, run_kernel, &launch, sizeof launch);
 }
