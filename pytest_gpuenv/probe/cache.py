@@ -98,7 +98,7 @@ class Cache:
         path = self._path(check, results)
         if path is None:
             return
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # A module's __file__ may be no path at all.
             if result.status != "passed" or not files:
                 path.unlink(missing_ok=True)
                 return
@@ -121,6 +121,7 @@ class Cache:
             sys.version,
             build and [asdict(build), _stamp([str(Path(build.path).parent)])],
             probe_variables(os.environ),
+            self._plan.driver_file,
             results["driver"].facts if check.uses_device else None,
         ]
         return Path(self._plan.cache_folder or "") / f"{digest(key)}.json"

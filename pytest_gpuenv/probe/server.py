@@ -93,6 +93,7 @@ class Server:
 
         def importer() -> None:
             attempt.journal.append({"step": f"import {framework}"})
+            child.load_chosen_driver(self._plan)
             _import_quickly(framework)
             if not _import_started_cuda():
                 attempt.journal.append({"supervising": True})
@@ -138,7 +139,7 @@ class Server:
                 command = python_command(child.__name__, *arguments)
                 process = processes.spawn(command, attempt.stderr_path)
             attempt.follow(process)
-            attempt.watch(timeout, lambda: self._agenda.is_pending(check))
+            attempt.watch(timeout, lambda: self._agenda.may_go_on(check))
         if not attempt.cancelled:
             files_used = attempt.said.get("files", [])
             self._agenda.record(check, attempt.result(check.id, timeout), files_used)

@@ -128,9 +128,58 @@ def test_a_gpu_too_new_and_one_too_old_get_different_advice():
     assert len({new.likely, old.likely} & undecided) == 2
 
 
+def test_a_recent_gpu_that_a_build_leaves_out_is_not_sent_to_an_older_cuda():
+    facts = {"gpu_too_new": False, "gpu_too_old": False, "capability": "11.0"}
+    assert "older CUDA" not in str(load_catalog().match(NO_IMAGE, facts)[0].workarounds)
+
+
 def test_a_device_assert_outranks_the_cublas_error_that_it_causes():
     log = (
         "Indexing.cu:1146: block: [1,0,0], thread: [6,0,0] Assertion `index < size` failed.\n"
         "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(h)`"
     )
     assert [match.id for match in explain(log)] == ["device-side-assert", "cublas-not-initialized"]
+
+
+FABRIC = ["On the host, start Fabric Manager", "If it has only just started"]
+
+
+@pytest.mark.parametrize(
+    ("text", "actions"),
+    [
+        ("CUDA error: 802", FABRIC),
+        ("RuntimeError: CUDA error: system not yet initialized", FABRIC),
+        ("cudaErrorSystemNotReady", FABRIC),
+        ("CUDA error: 805", ["Start the MPS daemon"]),
+        ('File "a.py", line 802, in f\nCUDA error: 805', ["Start the MPS daemon"]),
+        ("MPS client failed to connect to the MPS control daemon", ["Start the MPS daemon"]),
+        ("cudaErrorMpsRpcFailure", ["Rerun in a new process"]),
+        ("CUDA error: 807", ["Wait for the MPS server"]),
+        ("CUDA_ERROR_MPS_SERVER_NOT_READY", ["Wait for the MPS server"]),
+        ("CUDA error: MPS server is not ready", ["Wait for the MPS server"]),
+        ("resources required to create MPS client have been exhausted", ["Run fewer"]),
+        ("resources required to support device connections have been exhausted", ["Run fewer"]),
+        ("cudaErrorMpsClientTerminated", ["Rerun in a new process"]),
+    ],
+)
+def test_each_service_gets_its_own_advice(text, actions):
+    match = explain(text)[0]
+    assert (match.id, len(match.workarounds)) == ("system-not-ready", len(actions))
+    assert all(map(str.startswith, (step.action for step in match.workarounds), actions))
+    assert ("Fabric" in match.advice.likely) == (actions == FABRIC)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CUDA_ERROR_CONTAINED",
+        "cudaErrorContained",
+        "CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error",
+    ],
+)
+def test_a_contained_error_may_be_a_bug_or_the_hardware(text):
+    [match] = explain(text)
+    assert (match.id, match.blame, len(match.advice.candidates)) == ("launch-failure", "unknown", 2)
+    assert "another GPU's memory" in match.workarounds[0].action
+    xid = "NVRM: Xid (PCI:0000:01:00): 94, pid=911, name=python, Contained"
+    assert explain(f"{xid}\n{text}")[0].id == "hardware-fault"

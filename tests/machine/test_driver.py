@@ -42,12 +42,16 @@ def test_facts_of_a_healthy_machine(check, simulator):
     assert (facts["cuda"], facts["code"]) == ("12.9", 0)
     assert facts["library"] == str(simulator.libraries / "libcuda.so.1")
     assert [tuple(device.values()) for device in facts["devices"]] == [
-        (0, "Big", uuid(0), "12.0", 80 << 30, False),
-        (1, "Small", uuid(1), "7.5", 4 << 30, True),
+        (0, "Big", uuid(0), "12.0", 80 << 30, False, False),
+        (1, "Small", uuid(1), "7.5", 4 << 30, True, False),
     ]
     assert report.nvml.facts["driver_version"] == "580.95.05"
     assert [gpu["uuid"] for gpu in report.nvml.facts["gpus"]] == [uuid(1), uuid(0)]
     assert "driver" not in report.findings
+
+
+def test_the_driver_tells_of_mps(check):
+    assert check(mps=True).driver.facts["devices"][0]["mps"] is True
 
 
 def test_a_mig_instance_has_nvmls_prefix(check):
@@ -66,6 +70,14 @@ def test_a_failed_cuinit_names_its_cause_and_the_library(check, simulator, code,
     evidence = report.findings["driver"].evidence[0]
     assert str(simulator.libraries) in evidence
     assert "found by LD_LIBRARY_PATH" in evidence
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [(802, "Fabric Manager"), (805, "Start the MPS daemon"), (807, "Wait"), (809, "Run fewer")],
+)
+def test_the_advice_fits_the_service_that_refused(check, code, advice):
+    assert advice in check(init=code).findings["driver"].fixes[0]["text"]
 
 
 def test_a_later_device_that_does_not_answer_spares_the_first(check):
@@ -176,6 +188,27 @@ def test_libcuda_against_the_kernel_module(check, tmp_path, version, code, cause
     assert report.findings["driver"].fixes[0]["verified"] == (cause == "driver-mismatch")
 
 
+@without_gpu
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        (803, ["a/libcuda.so.535.54", "b/libcuda.so.550.90"]),
+        (803, ["a/libcuda.so", "b/libcuda.so"]),
+        (803, ["a/libcuda.so.535.54", "stubs/libcuda.so"]),
+        (34, ["a/libcuda.so", "stubs/libcuda.so"]),
+    ],
+)
+def test_every_bad_copy_ahead_of_the_driver_is_dropped(check, simulator, tmp_path, code, files):
+    paths = [tmp_path / file for file in files]
+    for path in paths:
+        library_from(refusing(code) + f'char mark[] = "{path.name}";', path)
+        path.with_name("libcuda.so.1").symlink_to(path)
+    report = check(first=f"{paths[0].parent}:/keep:{paths[1].parent}")
+    fix = report.findings["driver"].fixes[0]
+    assert fix["verified"]
+    assert fix["environment"]["LD_LIBRARY_PATH"].startswith(f"/keep:{simulator.libraries}")
+
+
 def test_forward_compatibility_that_works_is_no_finding(check):
     report = check(kernel_module="535.54.03", driver_cuda=13000, torch=True)
     assert report.verdict == "ok"
@@ -233,3 +266,21 @@ def test_an_old_nvml_with_mig_instances(check, tmp_path):
     report = check(first=tmp_path)
     assert report.nvml.reason == "driver of unknown version, 1 GPU"
     assert report.nvml.facts["gpus"] == [{"uuid": "GPU-1"}, {"uuid": "MIG-10"}, {"uuid": "MIG-12"}]
+
+
+@pytest.mark.parametrize(("holders", "listed"), [(1, [{"pid": 9000001, "bytes": 100}]), (2, None)])
+def test_the_longer_entries_of_driver_535_54_give_no_false_pids(check, tmp_path, holders, listed):
+    source = """
+    struct entry { unsigned pid; unsigned long long used; unsigned gi, ci; long long protected; };
+    int nvmlInitWithFlags(void) { return 0; }
+    int nvmlDeviceGetCount_v2(int *count) { *count = 1; return 0; }
+    int nvmlDeviceGetHandleByIndex_v2(int index, long *gpu) { *gpu = 1; return 0; }
+    int nvmlDeviceGetComputeRunningProcesses_v3(long gpu, int *count, struct entry *entries) {
+        *count = HOLDERS;
+        if (!entries) return 7;
+        for (int n = 0; n < HOLDERS; n++) entries[n] = (struct entry){9000001 + n, 100, -1, -1, 0};
+        return 0;
+    }
+    """.replace("HOLDERS", str(holders))
+    library_from(source, tmp_path / "libnvidia-ml.so.1", soname="libnvidia-ml.so.1")
+    assert check(first=tmp_path).nvml.facts["gpus"][0].get("processes") == listed
