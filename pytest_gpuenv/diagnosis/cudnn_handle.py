@@ -41,15 +41,20 @@ def _ruled_out(case: Case, low: bool) -> Iterator[str]:
     if not low:
         yield "too little memory"
     yield "a missing driver or GPU (a kernel ran)"
-    if built_against := case.facts("cudnn-install").get("built_against"):
+    built_against = case.facts("cudnn-install").get("built_against")
+    if built_against and not _is_for_a_later_cuda(case):
         yield f"a wrong or damaged cuDNN (torch is built for {built_against}, and all parts load)"
+
+
+def _is_for_a_later_cuda(case: Case) -> bool:
+    needed, offered = case.facts("cudnn-install").get("cuda"), case.facts("driver").get("cuda")
+    return bool(needed and offered) and int(float(str(needed))) > int(float(str(offered)))
 
 
 def _fixes(case: Case) -> Iterator[Fix]:
     driver = case.facts("driver")
-    needed, offered = case.facts("cudnn-install").get("cuda"), driver.get("cuda")
-    if needed and offered and int(needed.partition(".")[0]) > int(offered.partition(".")[0]):
-        yield Fix(f"Install a cuDNN for CUDA {offered}: this one is for CUDA {needed}.")
+    if _is_for_a_later_cuda(case):
+        yield Fix(f"Install a cuDNN for CUDA {driver['cuda']}: this one needs a newer driver.")
     # cuDNN has a CUDA runtime linked in, which starts apart from the framework's.
     if case.facts("cudnn").get("last_error", "").startswith("cuda"):
         yield Fix(

@@ -76,6 +76,34 @@ def test_an_open_capture_is_left_undisturbed(project):
     assert (run.exit_code, run.outcomes) == (0, {"passed": 2})
 
 
+def test_work_that_waits_for_a_teardown_does_not_hang_the_watch(project):
+    suite = """
+        @pytest.fixture
+        def blocked():
+            card.work()
+            release = card.block_stream()
+            yield
+            assert release()
+
+        def test_blocked(blocked):
+            pass
+    """
+    run = project.pytest(suite)
+    assert (run.exit_code, run.outcomes) == (0, {"passed": 1})
+
+
+def test_a_kernel_that_traps_in_another_thread_is_noticed(project):
+    suite = """
+        import threading
+
+        def test_culprit():
+            thread = threading.Thread(target=card.poison, args=[False])
+            thread.start()
+            thread.join()
+    """
+    assert project.pytest(suite).failures["test_culprit"]["cause"] == "device-side-assert"
+
+
 def test_use_after_fork_names_what_initialised_cuda(project):
     suite = """
         from concurrent.futures import ProcessPoolExecutor

@@ -1,6 +1,7 @@
 """The checks and the gate, on a healthy card and on one that is hidden."""
 
 import json
+import math
 
 import pytest
 
@@ -73,3 +74,18 @@ def test_hidden_devices_skip(project, monkeypatch):
 def test_hidden_devices_fail_a_requirement(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert project.python("-m", "pytest_gpuenv", "check", "--require", "torch").returncode == 69
+
+
+def test_a_module_that_hides_the_card_from_others_is_a_bug(project):
+    hiding = "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = ''\n"
+    (project.folder / "test_cpu.py").write_text(hiding)
+    run = project.pytest("def test_work(): card.work()", "--gpu-require=torch")
+    assert (run.exit_code, run.report["verdict"]) == (1, "ok")
+    assert "test_cpu.py" in run.failures["test_work"]["message"]
+
+
+def test_the_card_meets_its_nominal_size(project):
+    script = "import torch; print(torch.cuda.get_device_properties(0).total_memory)"
+    nominal = math.ceil(int(project.python("-c", script).stdout) / 2**30)
+    run = project.pytest("def test_it(): pass", f"--gpu-require=memory={nominal}GiB")
+    assert run.exit_code == 0

@@ -1,5 +1,7 @@
 """pytest itself, on real torch, CuPy and cuDNN."""
 
+import shutil
+
 import pytest
 
 from tests.plugin.suite import Suite
@@ -130,6 +132,22 @@ def test_dasks_own_suite_unedited(suite, sound):
     assert "17 passed, 21 xfailed" in suite.preflight(random, "--gpu-policy=try").output
     suite.machine(segfault="cuInit")
     assert suite.preflight(core, random).code == 0
+
+
+def test_try_excuses_the_same_in_a_checkout_as_in_an_install(suite, sound):
+    shutil.copytree(sound.site / "dask", suite.folder / "dask")
+    outcome = suite.preflight("dask/array/tests/test_cupy_random.py", "--gpu-policy=try")
+    assert "17 passed, 21 xfailed" in outcome.output
+
+
+def test_try_knows_tritons_word_for_a_missing_driver(suite):
+    suite.write("""
+        import triton
+        @triton.jit
+        def kernel(): pass
+        def test_launch(): kernel[(1,)]()
+    """)
+    assert suite.preflight("--gpu-policy=try").reason("test_launch").endswith("[no-driver]")
 
 
 @pytest.mark.parametrize("options", [[], ["--gpu-preflight"]], ids=["no-flag", "preflight"])

@@ -107,3 +107,30 @@ def test_a_cublas_workspace_is_not_a_leak(suite):
     assert set(outcome.tests.values()) == {"passed"}
     leaks = {leak["nodeid"]: leak["bytes"] for leak in outcome.report["leaks"]}
     assert leaks == {"test_it.py::test_leak": 64 * MIB}
+
+
+def test_a_cudnn_that_cannot_start_beside_a_working_torch(suite):
+    suite.torch_machine(real_cudnn=True)
+    suite.write("""
+        import torch
+        def test_convolution():
+            assert torch.cuda.is_available() and torch.backends.cudnn.is_available()
+            image = torch.ones(1, 1, 4, 4, device="cuda")
+            torch.nn.functional.conv2d(image, image)
+        @pytest.mark.cudnn
+        def test_marked(): pass
+    """)
+    outcome = suite.preflight("--gpu-no-cache")
+    assert outcome.tests == {"test_convolution": "failed", "test_marked": "xfailed"}
+    [finding] = outcome.report["findings"]
+    assert (finding["cause"], finding["blame"]) == ("cudnn-not-initialized", "environment")
+    note, summary = outcome.details("test_convolution"), outcome.text.rpartition("= gpuenv =")[2]
+    for text in (finding["reason"], outcome.reason("test_marked"), note, summary):
+        assert "cuDNN 9.24.0 gives CUDNN_STATUS_NOT_INITIALIZED with 16.0 GiB of 16.0" in text
+        assert "its last error: cudaGetDeviceCount(&count) != cudaSuccess" in text
+    for text in (finding["evidence"][0], note):
+        assert "nvidia/cudnn/lib/libcudnn.so.9" in text
+    for text in ("; ".join(finding["ruled_out"]), note, summary):
+        assert "too little memory; a missing driver or GPU (a kernel ran); a wrong or" in text
+    for ruled_out in ("Reinstall the cuDNN", "Compare the CUDA", "Free GPU memory", "Likely:"):
+        assert ruled_out not in note + summary + str(finding["fixes"])
