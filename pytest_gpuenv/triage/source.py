@@ -8,6 +8,7 @@ import linecache
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import dropwhile
 from traceback import walk_tb
 from types import FrameType, TracebackType
 
@@ -37,8 +38,10 @@ def may_have_lost_its_context(error: BaseException, others: Iterable[BaseExcepti
 
     All that is left to go by is whether the error came out of some clean-up.
     """
-    raised_again = {step.tb_frame for step in _steps(error) if step.tb_next and _is_raise(step)}
-    if error.__context__ is None or not raised_again:
+    stop = error.__context__.__traceback__ if error.__context__ else None
+    in_handler = dropwhile(lambda step: not stop or step.tb_frame is not stop.tb_frame, _steps(error))
+    raised_again = {step.tb_frame for step in in_handler if step.tb_next and _is_raise(step)}
+    if not raised_again:
         return False
     steps = (step for each in (error, *others) for step in _steps(each))
     return any(step.tb_frame not in raised_again and _cleans_up(step) for step in steps)

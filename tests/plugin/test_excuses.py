@@ -217,6 +217,6 @@ def test_a_module_that_chooses_the_sound_gpu_is_followed(suite):
 
 def test_a_module_is_not_blamed_where_there_is_no_gpu_anyway(suite):
     suite.write(HIDE.format(""), "test_a.py")
-    suite.write(WORK)
+    suite.write(WORK.removeprefix("import simcuda"))
     outcome = suite.preflight()
     assert (outcome.tests["test_gpu"], outcome.report["notices"]) == ("skipped", [])
