@@ -39,7 +39,9 @@ def may_have_lost_its_context(error: BaseException, others: Iterable[BaseExcepti
     All that is left to go by is whether the error came out of some clean-up.
     """
     stop = error.__context__.__traceback__ if error.__context__ else None
-    in_handler = dropwhile(lambda step: not stop or step.tb_frame is not stop.tb_frame, _steps(error))
+    in_handler = dropwhile(
+        lambda step: not stop or step.tb_frame is not stop.tb_frame, _steps(error)
+    )
     raised_again = {step.tb_frame for step in in_handler if step.tb_next and _is_raise(step)}
     if not raised_again:
         return False
@@ -48,6 +50,8 @@ def may_have_lost_its_context(error: BaseException, others: Iterable[BaseExcepti
 
 
 def _cleans_up(step: TracebackType) -> bool:
+    if str(step.tb_frame.f_globals.get("__name__")).startswith(("pluggy.", "_pytest.")):
+        return False  # Every error leaves through their clean-ups.
     for statement in _statements(step.tb_frame):
         if any(_spans(each, step.tb_lineno) for each in getattr(statement, "finalbody", ())):
             return True
