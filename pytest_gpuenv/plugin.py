@@ -1,4 +1,4 @@
-"""The pytest entry point. Every run imports it, so all else loads only when it is needed."""
+"""The pytest entry point. Every run imports it, so the rest loads only in ``_wake``."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import sys
 
 import pytest
 
+from pytest_gpuenv import hookspecs
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Generator
 
     from pytest_gpuenv.hooks.fixture import GpuEnv
-    from pytest_gpuenv.hooks.state import RunState
+    from pytest_gpuenv.hooks.wiring import Wiring
 
 # Name, kind, the value's name in --help, and the help.
 _OPTIONS = (
@@ -47,7 +49,7 @@ _MARKERS = (
     "gpuenv(*checks, devices, memory, capability, cuda, cudnn, policy): needs exactly that",
 )
 
-_STATE: pytest.StashKey[RunState] = pytest.StashKey()
+_WIRING: pytest.StashKey[Wiring] = pytest.StashKey()
 _SLEEPER = "gpuenv-sleeper"
 
 
@@ -62,8 +64,6 @@ class _AddToList(argparse.Action):
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    from pytest_gpuenv import hookspecs
-
     pluginmanager.add_hookspecs(hookspecs)
     group = parser.getgroup("gpuenv", "GPU checks and diagnosis")
     for name, kind, metavar, text in _OPTIONS:
@@ -91,39 +91,34 @@ def _is_configured(config: pytest.Config, options: object) -> bool:
         return True  # Reading the settings gives the proper error.
 
 
-def _wake(config: pytest.Config, options: object) -> RunState:
-    if _STATE not in config.stash:
+def _wake(config: pytest.Config, options: object) -> Wiring:
+    if _WIRING not in config.stash:
         from pytest_gpuenv.hooks.compat import stop_rewriting_our_modules
 
         stop_rewriting_our_modules(config)
-        from pytest_gpuenv.hooks.activation import activate
+        from pytest_gpuenv.hooks.wiring import Wiring
 
-        config.stash[_STATE] = activate(config, options)
+        config.stash[_WIRING] = Wiring(config, options)
         if config.pluginmanager.has_plugin(_SLEEPER):
             config.pluginmanager.unregister(name=_SLEEPER)
-    return config.stash[_STATE]
+    return config.stash[_WIRING]
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     options = early_config.known_args_namespace
     if _is_configured(early_config, options) and not (options.help or options.version):
-        state = _wake(early_config, options)
-        from pytest_gpuenv.hooks.startup import before_conftests
-
-        before_conftests(state)
+        wiring = _wake(early_config, options)
+        wiring.startup.before_conftests(wiring.snapshots, wiring.forks)
     try:
         return (yield)
     except SystemExit as request:
-        if _STATE in early_config.stash:
-            from pytest_gpuenv.hooks.startup import on_conftest_exit
-
-            on_conftest_exit(early_config.stash[_STATE], request)
+        if _WIRING in early_config.stash:
+            early_config.stash[_WIRING].startup.on_conftest_exit(request)
         raise
     except Exception as error:
-        from pytest_gpuenv.hooks.startup import on_conftest_failure
-
-        on_conftest_failure(_wake(early_config, options), error)
+        wiring = _wake(early_config, options)
+        wiring.startup.on_conftest_failure(error, wiring.triage)
         raise
 
 
@@ -132,10 +127,8 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
     has_records = config.hook.pytest_gpuenv_records.get_hookimpls()
-    if _STATE in config.stash or has_records or _is_configured(config, config.option):
-        from pytest_gpuenv.hooks.activation import configure
-
-        configure(_wake(config, config.option))
+    if _WIRING in config.stash or has_records or _is_configured(config, config.option):
+        _wake(config, config.option).configure()
     else:
         config.pluginmanager.register(_Sleeper(config), _SLEEPER)
 
@@ -143,20 +136,16 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(scope="session")
 def gpuenv(pytestconfig: pytest.Config) -> GpuEnv:
     """The results of the GPU checks: ``gpuenv["cudnn"].status``, ``gpuenv.findings``."""
-    from pytest_gpuenv.hooks.fixture import GpuEnv
-
-    return GpuEnv(_wake_mid_run(pytestconfig))
+    return _wake_mid_run(pytestconfig).fixture_value()
 
 
-def _wake_mid_run(config: pytest.Config) -> RunState:
+def _wake_mid_run(config: pytest.Config) -> Wiring:
     """A run that set no option is past ``pytest_configure`` by now."""
-    asleep = _STATE not in config.stash
-    state = _wake(config, config.option)
+    asleep = _WIRING not in config.stash
+    wiring = _wake(config, config.option)
     if asleep:
-        from pytest_gpuenv.hooks.activation import configure
-
-        configure(state)
-    return state
+        wiring.configure()
+    return wiring
 
 
 class _Sleeper:
@@ -170,21 +159,21 @@ class _Sleeper:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if report.failed and (state := self._state()):
-            state.examiner.examine_test(item, call, report)
+        if report.failed and (wiring := self._wiring()):
+            wiring.triage.judge_report(item, call, report)
         return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed and (state := self._state()):
-            state.recorder.pytest_runtest_logreport(report)
+        if report.failed and (wiring := self._wiring()) and not wiring.process.is_worker:
+            wiring.recorder.pytest_runtest_logreport(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed and (state := self._state()):
-            state.recorder.pytest_collectreport(report)
+        if report.failed and (wiring := self._wiring()) and not wiring.process.is_worker:
+            wiring.recorder.pytest_collectreport(report)
 
-    def _state(self) -> RunState | None:
+    def _wiring(self) -> Wiring | None:
         # What is imported under pyfakefs keeps its fakes. It pauses while a report is logged.
         pyfakefs = sys.modules.get("pyfakefs.fake_filesystem_unittest")
         if pyfakefs and getattr(pyfakefs.Patcher.PATCHER, "is_patching", False):

@@ -1,4 +1,4 @@
-"""Every use of pytest's private API, so that a new pytest means reading one file."""
+"""All that pytest has no public API for, so that a new pytest means reading one file."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from _pytest.junitxml import xml_key
 from _pytest.skipping import evaluate_skip_marks
 
 
-class WithSections(TerminalRepr):
+class _WithSections(TerminalRepr):
     """Gives ``addsection`` to a doctest's, a collection error's or a plain text's report."""
 
     def __init__(self, report: pytest.TestReport | pytest.CollectReport) -> None:
@@ -34,6 +34,13 @@ class WithSections(TerminalRepr):
         for name, content in self._sections:
             tw.sep("-", name)
             tw.line(content)
+
+
+def add_section(report: pytest.TestReport | pytest.CollectReport, heading: str, text: str) -> None:
+    """``report.sections`` would miss JUnit, and be hidden by ``--show-capture=no``."""
+    if not hasattr(report.longrepr, "addsection"):
+        report.longrepr = _WithSections(report)
+    report.longrepr.addsection(heading, text)  # type: ignore[union-attr]
 
 
 def skip_at_test(item: pytest.Item, reason: str) -> NoReturn:

@@ -6,53 +6,60 @@ import json
 import os
 import platform
 from collections import Counter
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.gating.preparation import Preparation
+from pytest_gpuenv.hooks.reporting.delivery import Delivery
+from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shield import Shield
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, CheckResult, Finding, Run
-
-if TYPE_CHECKING:
-    from pytest_gpuenv.hooks.gating.gate import Gate
+from pytest_gpuenv.triage.ledger import Ledger, Update
 
 _ASK_GATEWAY = """
-from pytest_gpuenv.preflight.gateway import answer
-channel.send(answer(*channel.receive()))
+from pytest_gpuenv.preflight.worker_devices import describe_host
+channel.send(describe_host(*channel.receive()))
 """
 _SET_DEVICES = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = channel.receive()"
 _ASK_HOST = "import platform; channel.send(platform.node())"
 
 
 class Worker:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, preparation: Preparation) -> None:
+        self._preparation = preparation
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """No test is scheduled until xdist's own hook has run in every worker."""
-        self._gate.prepare(session)
+        self._preparation.run(session)
 
 
+@dataclass(eq=False)
 class Controller:
-    def __init__(self, state: RunState) -> None:
-        self._state = state
-        shared = state.preflight.shared if state.settings.preflight else None
+    settings: Settings
+    checks: Checks
+    ledger: Ledger
+    delivery: Delivery
+    shield: Shield
+
+    def __post_init__(self) -> None:
+        shared = self.checks.preflight.shared if self.settings.preflight else None
         self._run_id = shared.run_id if shared else os.urandom(16).hex()
         # For each live gateway, its host and the GPU that it got first.
         self._assigned: dict[str, tuple[str, str]] = {}
         self._hosts: dict[str, str] = {}
-        if state.settings.probes and shared is None:
+        if self.settings.probes and shared is None:
             # Staying a member keeps the results for a worker that replaces a crashed one.
-            state.preflight.join(self._run_id)
+            self.checks.preflight.join(self._run_id)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
         """Runs before the worker's pytest starts, so before its conftests can touch CUDA."""
-        state, settings = self._state, self._state.settings
-        with state.shielded():
+        settings = self.settings
+        with self.shield.around_checks():
             if settings.probes:
                 self._hosts[gateway.id] = _name_host(gateway)
             if not (settings.require or settings.assign):
@@ -70,9 +77,9 @@ class Controller:
     def _stop_at(self, driver: CheckResult, host: str) -> None:
         finding = Finding("driver", driver.cause or "check-failed", driver.reason, host=host)
         unmet = f"driver: {driver.reason} [{finding.cause}]"
-        self._state.tell(News(host, (replace(driver, host=host),), (finding,), unmet=(unmet,)))
+        self.ledger.absorb(Update(host, (replace(driver, host=host),), (finding,), unmet=(unmet,)))
         # xdist makes its gateways in sessionstart, and a session that never began never ends.
-        self._state.reporter.deliver_without_session(Run(exit_code=EXIT_UNAVAILABLE))
+        self.delivery.without_session(Run(exit_code=EXIT_UNAVAILABLE))
         pytest.exit("--gpu-require is not met", EXIT_UNAVAILABLE)
 
     def _assign(self, gateway: Any, host: str, visible: list[str]) -> None:
@@ -87,7 +94,7 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.gpuenv_host = self._hosts.get(node.gateway.id, self._state.host)
+        node.gpuenv_host = self._hosts.get(node.gateway.id, platform.node())
         node.workerinput["gpuenv"] = {"run": self._run_id, "host": node.gpuenv_host}
 
     @pytest.hookimpl(optionalhook=True)
@@ -95,8 +102,8 @@ class Controller:
         # xdist calls this before it starts a crashed worker's replacement.
         self._assigned.pop(node.gateway.id, None)
         for data in getattr(node, "workeroutput", {}).pop("gpuenv", ()):
-            self._state.ledger.absorb(News.from_data(data))
-        if self._state.ledger.unmet and not self._state.ledger.tests_run:
+            self.ledger.absorb(Update.from_data(data))
+        if self.ledger.stopped_before_any_test:
             pytest.exit("--gpu-require is not met")
 
 

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from pytest_gpuenv.hooks.activation import register_checks
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.model import CheckResult, Finding
 
 
 class GpuEnv(Mapping[str, CheckResult]):
     """The checks' results by id. One that has not run yet runs when it is asked for."""
 
-    def __init__(self, state: RunState) -> None:
-        register_checks(state)
-        self._state = state
-        self._ids = tuple(state.preflight.prober.checks)
+    def __init__(self, checks: Checks) -> None:
+        checks.register_others()
+        self._checks = checks
+        self._ids = tuple(checks.registered)
 
     def __getitem__(self, check_id: str) -> CheckResult:
         if check_id not in self._ids:
             raise KeyError(f"{check_id!r} is not a check; choose from {', '.join(self._ids)}")
-        return self._state.measure([check_id]).results[check_id]
+        return self._checks.measure([check_id]).results[check_id]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._ids)
@@ -31,4 +30,4 @@ class GpuEnv(Mapping[str, CheckResult]):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Every fault that any check finds."""
-        return self._state.measure(self._ids).findings
+        return self._checks.measure(self._ids).findings

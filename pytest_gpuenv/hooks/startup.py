@@ -5,126 +5,128 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn
 
+import pytest
+
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.activation import is_distributed
-from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.reporting.reporter import prepare_files
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.failures.triage import FailureTriage
+from pytest_gpuenv.hooks.gating.early_exit import EarlyExitGuard
+from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.reporting.delivery import Delivery
+from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
+from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.watches.forks import ForkWatch
+from pytest_gpuenv.hooks.watches.stuck_workers import StuckWorkersWatch
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, Run
-
-_CONFTEST_ERROR = 4
-_BACKSTOP = "gpuenv-backstop"
-
-
-def before_conftests(state: RunState) -> None:
-    settings, options = state.settings, state.config.known_args_namespace
-    distributed = is_distributed(options)
-    if not state.is_worker:
-        prepare_files(settings)
-    if options.collectonly:
-        return
-    if not state.is_worker:
-        _replace_earlier_reports(state)
-        if settings.require or settings.min_tests:
-            from pytest_gpuenv.hooks.gating.backstop import Backstop
-
-            state.config.pluginmanager.register(Backstop(state), _BACKSTOP)
-    with state.shielded():
-        if settings.preflight:
-            from pytest_gpuenv.hooks.watches.forks import ForkWatch
-
-            state.forks = ForkWatch(state)
-            _start_probing(state, distributed)
-        # With --tx the GPUs may be elsewhere, and the controller asks each gateway.
-        if settings.require and not state.is_worker and not getattr(options, "tx", None):
-            _stop_at_a_dead_driver(state, distributed)
-        if settings.init_first and (state.is_worker or not distributed):
-            _start_cuda(state)
+from pytest_gpuenv.preflight.obstacles import obstacle_of
+from pytest_gpuenv.probe.imports import start_cuda, way_to_start
+from pytest_gpuenv.triage.description import describe_failure
+from pytest_gpuenv.triage.ledger import Ledger, Update
 
 
-def _start_probing(state: RunState, distributed: bool) -> None:
-    preflight, config = state.preflight, state.config
-    is_remote = bool(getattr(config.known_args_namespace, "tx", None))
-    if not (state.settings.require or state.is_worker or is_remote):
-        with compat.uncaptured(config):
-            alarm = os.dup(2)
-        config.add_cleanup(partial(os.close, alarm))
-        preflight.prober = replace(preflight.prober, alarm=alarm)
-        if distributed:
-            from pytest_gpuenv.hooks.watches.lookout import Lookout
+@dataclass
+class Startup:
+    config: pytest.Config
+    settings: Settings
+    process: Process
+    checks: Checks
+    ledger: Ledger
+    delivery: Delivery
+    shield: Shield
+    _guard: EarlyExitGuard | None = None
 
-            config.pluginmanager.register(Lookout(config, preflight.prober))
-    if not distributed:
-        preflight.start()
+    def before_conftests(self, snapshots: Snapshots, forks: ForkWatch) -> None:
+        settings, process = self.settings, self.process
+        if not process.is_worker:
+            self.delivery.prepare_files()
+        if self.config.known_args_namespace.collectonly:
+            return
+        if not process.is_worker:
+            self._replace_earlier_reports(snapshots)
+            self._guard_against_early_exit()
+        with self.shield.around_checks():
+            if settings.preflight:
+                self._start_probing()
+            # With gateways the GPUs may be elsewhere, and the controller asks each.
+            if settings.require and not (process.is_worker or process.has_gateways):
+                self._stop_at_a_dead_driver()
+            if settings.init_first and (process.is_worker or not process.is_distributed):
+                self._start_cuda(forks)
 
+    def on_conftest_failure(self, error: Exception, triage: FailureTriage) -> None:
+        """pytest will print the error and exit 4, with no session and no other hook."""
+        cause, root = compat.conftest_cause(error), self.config.rootpath
+        if cause is None or self.process.is_worker:
+            return
+        with self.shield.around_checks():
+            path = os.path.relpath(compat.conftest_path(error), root)
+            failure, note = triage.judge(path, "collect", describe_failure(cause, root))
+            self.ledger.add_failure(failure)
+            if note := note and f"gpuenv: {failure.cause}\n{note}":
+                cause.__dict__.setdefault("__notes__", []).append(note)
+            if self.settings.require and failure.measured:
+                unmet = f"{path} cannot be imported here [{failure.cause}]"
+                self.ledger.absorb(Update(unmet=(unmet,)))
+                print(f"{path} failed to import: {type(cause).__name__}\n{note}", file=sys.stderr)
+                self._exit_unavailable(Run("conftest-error", EXIT_UNAVAILABLE))
+            self._deliver(Run("conftest-error", int(pytest.ExitCode.USAGE_ERROR)))
 
-def _replace_earlier_reports(state: RunState) -> None:
-    """The job may be cancelled before there is a session: in a check, or in a conftest."""
-    options = state.config.known_args_namespace
-    only_lists = options.markers or getattr(options, "cacheshow", None)
-    if (state.settings.report or state.settings.summary) and not only_lists:
-        from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
+    def on_conftest_exit(self, request: SystemExit) -> None:
+        """A conftest has called ``sys.exit`` as it was imported."""
+        if self._guard and not request.code and self._guard.finds_unmet():
+            self._exit_unavailable(Run("interrupted", EXIT_UNAVAILABLE))
 
-        with closing(Snapshots(state, is_controller=False)) as snapshots:
-            snapshots.replace_earlier_reports()
+    def _replace_earlier_reports(self, snapshots: Snapshots) -> None:
+        """The job may be cancelled before there is a session: in a check, or in a conftest."""
+        options = self.config.known_args_namespace
+        only_lists = options.markers or getattr(options, "cacheshow", None)
+        if (self.settings.report or self.settings.summary) and not only_lists:
+            with closing(snapshots):
+                snapshots.replace_earlier_reports()
 
+    def _guard_against_early_exit(self) -> None:
+        if self.settings.require or self.settings.min_tests:
+            parts = (self.settings, self.checks, self.ledger, self.delivery, self.shield)
+            self._guard = EarlyExitGuard(*parts, gpus_are_elsewhere=self.process.has_gateways)
+            self.config.pluginmanager.register(self._guard, "gpuenv-earlyexitguard")
 
-def _stop_at_a_dead_driver(state: RunState, distributed: bool) -> None:
-    """A conftest that calls the driver would hang or crash, and no report would be written."""
-    from pytest_gpuenv.preflight.obstacles import obstacle_of
+    def _start_probing(self) -> None:
+        preflight, config, process = self.checks.preflight, self.config, self.process
+        if not (self.settings.require or process.is_worker or process.has_gateways):
+            with compat.uncaptured(config):
+                alarm = os.dup(2)
+            config.add_cleanup(partial(os.close, alarm))
+            preflight.prober = replace(preflight.prober, alarm=alarm)
+            if process.is_distributed:
+                config.pluginmanager.register(StuckWorkersWatch(config, preflight.prober))
+        if not process.is_distributed:
+            preflight.start()
 
-    if distributed:
-        state.preflight.join(os.urandom(16).hex())
-    if state.preflight.driver().status in FATAL:
-        results = state.measure(["driver"]).results
-        state.tell(News(unmet=(str(obstacle_of(results["driver"], results)),)))
-        _exit_unavailable(state, Run(exit_code=EXIT_UNAVAILABLE))
+    def _stop_at_a_dead_driver(self) -> None:
+        """A conftest that calls the driver would hang or crash, and no report would be written."""
+        if self.process.is_distributed:
+            self.checks.preflight.join(os.urandom(16).hex())
+        if self.checks.preflight.driver().status in FATAL:
+            results = self.checks.measure(["driver"]).results
+            self.ledger.absorb(Update(unmet=(str(obstacle_of(results["driver"], results)),)))
+            self._exit_unavailable(Run(exit_code=EXIT_UNAVAILABLE))
 
+    def _start_cuda(self, forks: ForkWatch) -> None:
+        if self.checks.preflight.driver().status == "passed":
+            # If CUDA cannot start, the checks will say why.
+            with suppress(Exception):
+                start_cuda(way_to_start(self.settings.imports))
+            forks.notice("gpu_init_first")
 
-def _start_cuda(state: RunState) -> None:
-    from pytest_gpuenv.preflight.import_order import way_to_start
-    from pytest_gpuenv.probe.checks.imports import start_cuda
+    def _deliver(self, run: Run) -> None:
+        with compat.uncaptured(self.config):
+            self.delivery.without_session(run)
 
-    if state.preflight.driver().status == "passed":
-        # If CUDA cannot start, the checks will say why.
-        with suppress(Exception):
-            start_cuda(way_to_start(state.settings.imports))
-        if state.forks:
-            state.forks.notice("gpu_init_first")
-
-
-def on_conftest_failure(state: RunState, error: Exception) -> None:
-    """pytest will print the error and exit 4, with no session and no other hook."""
-    cause = compat.conftest_cause(error)
-    if cause is None or state.is_worker:
-        return
-    with state.shielded():
-        path = os.path.relpath(compat.conftest_path(error), state.config.rootpath)
-        failure, note = state.examiner.examine_conftest(path, cause)
-        state.ledger.add_failure(failure)
-        if note:
-            cause.__dict__.setdefault("__notes__", []).append(note)
-        if state.settings.require and failure.measured:
-            state.tell(News(unmet=(f"{path} cannot be imported here [{failure.cause}]",)))
-            print(f"{path} failed to import: {type(cause).__name__}\n{note}", file=sys.stderr)
-            _exit_unavailable(state, Run("conftest-error", EXIT_UNAVAILABLE))
-        with compat.uncaptured(state.config):
-            state.reporter.deliver_without_session(Run("conftest-error", _CONFTEST_ERROR))
-
-
-def on_conftest_exit(state: RunState, request: SystemExit) -> None:
-    """A conftest has called ``sys.exit`` as it was imported."""
-    backstop = state.config.pluginmanager.get_plugin(_BACKSTOP)
-    if backstop and not request.code and backstop.finds_unmet():
-        _exit_unavailable(state, Run("interrupted", EXIT_UNAVAILABLE))
-
-
-def _exit_unavailable(state: RunState, run: Run) -> NoReturn:
-    with compat.uncaptured(state.config):
-        state.reporter.deliver_without_session(run)
-    # pytest.exit is not handled this early.
-    raise SystemExit(EXIT_UNAVAILABLE)
+    def _exit_unavailable(self, run: Run) -> NoReturn:
+        self._deliver(run)
+        raise SystemExit(EXIT_UNAVAILABLE)  # pytest.exit is not handled this early.

@@ -1,1 +1,1 @@
-"""Decides what a failure is owed to. Nothing here measures, or knows of pytest."""
+"""Pure decisions: which tests run, who is to blame for a failure, and how a run ends."""

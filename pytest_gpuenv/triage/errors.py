@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from traceback import walk_tb
 from typing import Literal
 
+from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.triage import messages, source
 
 Kind = Literal["ordinary", "assertion", "verdict", "mistake", "killed"]
@@ -20,11 +21,7 @@ _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = re.compile(r"During handling of the above exception.*|The above exception was the.*")
 _LINE_BREAK = re.compile(r"[\r\n]|\\n")
 _CLASS_NAME = re.compile(r"(?:\w+\.)*(\w+)(?:: |$)")
-# What torch appends to every CUDA error.
-_BOILERPLATE = re.compile(
-    r"CUDA kernel errors might be asynchronously reported|For debugging consider passing"
-    r"|Compile with `TORCH_USE_CUDA_DSA`|Search for `cuda|For more detailed error information"
-)
+_TRAILER = re.compile("|".join(filter(None, (each.error_trailers for each in FRAMEWORKS))))
 _QUOTED_SENTENCE = re.compile(r"""(?<!\w)(['"])[^'"\n]* [^'"\n]*\1(?!\w)""")
 
 
@@ -132,4 +129,4 @@ def _endings(output: str, quoted_by: str = "the child's output") -> list[Error]:
 
 def _lines(text: str) -> list[str]:
     lines = map(str.strip, _LINE_BREAK.split(messages.without_warnings(text)))
-    return [line for line in lines if any(map(str.isalnum, line)) and not _BOILERPLATE.match(line)]
+    return [line for line in lines if any(map(str.isalnum, line)) and not _TRAILER.match(line)]

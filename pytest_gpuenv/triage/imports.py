@@ -5,8 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from traceback import walk_tb
 
+from pytest_gpuenv.frameworks import FRAMEWORKS
+
 # Importing one of these is asking for a GPU stack, whatever it does on the way.
-_GPU_PACKAGES = {"cupy", "cupy_backends", "cupyx", "numba", "pycuda", "torch", "triton"}
+_GPU_PACKAGES = {"numba", "pycuda", "triton"} | {
+    name for framework in FRAMEWORKS for name in (*framework.modules, *framework.support_modules)
+}
 
 
 def importing_module(error: BaseException, path: Path) -> str | None:

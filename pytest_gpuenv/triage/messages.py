@@ -6,12 +6,15 @@ import re
 import subprocess
 import traceback
 
+from pytest_gpuenv.frameworks import FRAMEWORKS
+
 _LONGEST = 200_000
 # pytest indents the later lines of an assertion's message, but not its own explanation.
 _ASSERT_OPERANDS = re.compile(r"(?ms)^assert .*|Regex pattern (did not match|['\"]).*")
 _WARNING_LINE = re.compile(r"(?m)^.*\wWarning: .*\n?")
+_GPU_QUERY = "|".join(filter(None, (framework.gpu_queries for framework in FRAMEWORKS)))
 _GPU_ASSERTION = re.compile(
-    r"(assert |self\.assertTrue\()[\w.]*(cuda\.is_available|cuda\.device_count|getDeviceCount)\(\)"
+    rf"(assert |self\.assertTrue\()[\w.]*({_GPU_QUERY})\(\)"
     r"( is True| ?> ?\d+| ?[>=]= ?[1-9]\d*)?\)?\s*([,#].*)?"
 )
 _COMPARING_MODULES = ("unittest.", "numpy.testing", "_pytest.")

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.failures.sampling import Sampler
-from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.outbox import Outbox
 from pytest_gpuenv.model import CONTENTION, USABLE
 from pytest_gpuenv.preflight.obstacles import obstacle_of
 from pytest_gpuenv.probe.needs import has_mps
+from pytest_gpuenv.triage.ledger import Update
 
 
 class Recheck:
-    def __init__(self, state: RunState) -> None:
-        self._state = state
-        self._sampler = Sampler(state, ["driver", "device"])
+    def __init__(self, checks: Checks, outbox: Outbox, gpu_is_required: bool) -> None:
+        self._checks = checks
+        self._outbox = outbox
+        self._gpu_is_required = gpu_is_required
+        self._sampler = Sampler(checks, ["driver", "device"])
 
-    def run(self) -> list[str]:
+    def run(self, poisoned: bool) -> list[str]:
         """Return lines for the note. If the GPU has gone, the remaining tests are gated."""
-        state = self._state
-        if state.poisoner and has_mps(state.preflight.measured):
+        preflight = self._checks.preflight
+        if poisoned and has_mps(preflight.measured):
             return []  # The server refuses new clients for as long as this one lives.
-        device = state.preflight.measured.get("device")
+        device = preflight.measured.get("device")
         results = self._sampler.take() if device and device.status in USABLE else None
         if results is None:
             return []
@@ -34,9 +37,8 @@ class Recheck:
         for result in list(results.values()):
             if result.cause == "check-timeout":
                 results[result.id] = replace(result, cause="gpu-hang")
-        assessment = state.publish(state.preflight.overrule(results))
-        reason = assessment.results["device"].reason
-        if state.settings.require:
-            lost = obstacle_of(assessment.results["device"], assessment.results)
-            state.tell(News(unmet=(str(lost),)))
-        return [f"The GPU worked earlier in this run, and no longer does: {reason}."]
+        diagnosed = self._checks.publish(preflight.overrule(results)).results
+        lost = obstacle_of(diagnosed["device"], diagnosed)
+        if self._gpu_is_required:
+            self._outbox.send(Update(unmet=(str(lost),)))
+        return [f"The GPU worked earlier in this run, and no longer does: {lost.reason}."]

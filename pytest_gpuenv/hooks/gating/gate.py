@@ -2,136 +2,135 @@
 
 from __future__ import annotations
 
-import sys
-from functools import partial
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pytest
 
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.gating.judge import Judge
-from pytest_gpuenv.hooks.gating.late_marks import LateMarks, can_be_marked_late
-from pytest_gpuenv.hooks.gating.marks import MarkReader, Reading
-from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.standing import STANDING, Standing
-from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.model import FATAL
-from pytest_gpuenv.preflight.obstacles import Obstacle, find_obstacles
+from pytest_gpuenv.hooks.attachments import DECISION, ON_GPU, attach_gated, reason_of
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.gating.marks import MarkReader
+from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.watches.poison import ContextHealth
+from pytest_gpuenv.preflight.assessment import Assessment
+from pytest_gpuenv.preflight.obstacles import Obstacle
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError
 from pytest_gpuenv.text import printable
-
-UNCHECKED = ("--gpu-require could not be checked",)
-
-
-def unmet_parts(state: RunState, required: Requirement) -> tuple[str, ...]:
-    if not state.faulty:
-        with state.shielded():
-            results = state.measure(required.check_ids(), required.devices).results
-            return tuple(map(str, find_obstacles(required, results)))
-    return UNCHECKED
+from pytest_gpuenv.triage.gate import GateDecision, decide, decide_after_poisoning
 
 
+class _Collected(NamedTuple):
+    """With no requirement, the test is read again in its setup, where a wrong mark can fail it."""
+
+    requirement: Requirement | None
+    own_marks: int
+
+
+_COLLECTED = pytest.StashKey[_Collected]()
+
+
+@dataclass(eq=False)
 class Gate:
-    def __init__(self, state: RunState, reader: MarkReader) -> None:
-        self._state = state
-        self._reader = reader
-        self._prepared = False
-        # Not None where pytest.main() was called from an `except` block.
-        self._callers_error = sys.exc_info()[1]
-        self._judge = Judge(state)
-        # By id, since hashing an item is slow. With None, each test is read in its setup.
-        self._readings: dict[int, Reading] | None = None
+    """With ``reads_in_setup``, what ``read_all`` found no longer counts."""
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.prepare(session)
+    settings: Settings
+    reader: MarkReader
+    checks: Checks
+    health: ContextHealth
+    shield: Shield
+    host: str
+    reads_in_setup: bool = True
+    _decisions: dict[Requirement, GateDecision] = field(default_factory=dict)
+    _decided_on: Assessment | None = None
 
-    def prepare(self, session: pytest.Session) -> None:
-        """Wait here, since waiting in a test's setup would count against its timeout."""
-        state = self._state
-        # pytest calls the hook in a `finally`, so also on its way out.
-        leaving = sys.exc_info()[1] is not self._callers_error
-        if self._prepared or leaving or state.config.option.collectonly:
-            return
-        self._prepared = True
-        with state.shielded():
-            requirements = self._read_requirements(session)
-            if can_be_marked_late(session.items):
-                late_marks = LateMarks(partial(self._apply, late=True))
-                state.config.pluginmanager.register(late_marks, "gpuenv-latemarks")
-        if not state.settings.measures:
-            return
-        if not state.faulty:
-            with state.shielded():
-                self._settle(requirements, session.items)
-        if not state.is_worker:
-            with state.shielded(disabling=False):
-                state.reporter.show_checks()
-        if self._reader.required and (unmet := unmet_parts(state, self._reader.required)):
-            state.tell(News(unmet=unmet))
-            pytest.exit("--gpu-require is not met")
-
-    def _read_requirements(self, session: pytest.Session) -> set[Requirement]:
-        self._state.preflight.surroundings.refresh()
-        self._readings = self._reader.read_all(session.items)
-        distinct = {id(reading): reading.requirement for reading in self._readings.values()}
-        return set(filter(None, [self._reader.required, *distinct.values()]))
-
-    def _settle(self, requirements: set[Requirement], items: list[pytest.Item]) -> None:
-        state = self._state
-        ids = {check_id for requirement in requirements for check_id in requirement.check_ids()}
-        devices = max((requirement.devices for requirement in requirements), default=1)
-        trying = state.settings.preflight and state.settings.policy == "try"
-        if trying:  # Any test may turn out to need it.
-            ids.add("driver")
-        if state.variables:
-            marked = self._readings or {}
-            paths = {item.path for item in items if trying or id(item) in marked}
-            state.variables.reconsider(ids, devices, paths)
-        driver = state.publish(state.preflight.settle(ids, devices)).results.get("driver")
-        if driver and driver.status in FATAL:
-            self._reader.cupy_means_gpu, self._readings = trying, None
-            state.say("gpuenv: a test with no GPU mark that calls this driver will end the run")
+    def read_all(self, items: Iterable[pytest.Item]) -> dict[pytest.Item, Requirement]:
+        """Return what each GPU test needs."""
+        found = {}
+        for item in items:
+            try:
+                if requirement := self.reader.requirement(item):
+                    found[item] = requirement
+                    item.stash[_COLLECTED] = _Collected(requirement, len(item.own_markers))
+            except RequirementError:
+                item.stash[_COLLECTED] = _Collected(None, 0)
+        self.reads_in_setup = False
+        return found
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        state = self._state
-        state.current = item
         # After a poisoning, a mark that was added since the collection counts too.
-        if self._readings is None or state.poisoner:
-            self._apply(item)
-        elif reading := self._readings.get(id(item)):
-            is_current = reading.own_marks == len(item.own_markers)
-            self._apply(item, reading.requirement if is_current else None)
+        if self.reads_in_setup or self.health.poisoner:
+            self.apply(item)
+        elif _COLLECTED in item.stash:
+            requirement, own_marks = item.stash[_COLLECTED]
+            self.apply(item, requirement if own_marks == len(item.own_markers) else None)
 
-    def _apply(
+    def apply(
         self, item: pytest.Item, requirement: Requirement | None = None, late: bool = False
     ) -> None:
         """Once fixtures run it is ``late``: pytest will not look at the test's own skips again."""
         requirement = requirement or self._read(item)
         if requirement is None:
             return
-        standing = self._judge.standing(item, requirement)
-        item.stash[STANDING] = standing
-        if standing.action is None or standing.obstacle is None:
+        decision = item.stash[DECISION] = self._decide(item, requirement)
+        if decision.action is None or decision.obstacle is None:
             return
-        if not late and _skips_itself(item, standing.obstacle):
-            item.stash[STANDING] = Standing(requirement, standing.obstacle)
+        if not late and _skips_itself(item, decision.obstacle):
+            item.stash[DECISION] = replace(decision, action=None)
         elif (own_reason := _reason_of_unittest_skip(item)) is not None:
-            item.stash[STANDING] = Standing(requirement, standing.obstacle)
+            item.stash[DECISION] = replace(decision, action=None)
             # Left to itself, it would skip only after its fixtures had run.
             compat.skip_at_test(item, own_reason)
-        elif standing.action == "skip":
-            compat.skip_at_test(item, standing.reason)
+        elif decision.action == "skip":
+            compat.skip_at_test(item, reason_of(decision.obstacle))
         else:
-            raise pytest.xfail.Exception(standing.reason, pytrace=False)
+            raise pytest.xfail.Exception(reason_of(decision.obstacle), pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Say on the report that a GPU test ran, or why it did not."""
+        report = yield
+        if report.when != "teardown" and DECISION in item.stash:
+            decision = item.stash[DECISION]
+            if report.skipped and decision.obstacle and decision.action:
+                attach_gated(report, decision.action, decision.obstacle, self.host)
+            elif not (report.skipped or decision.obstacle or self.shield.faulty):
+                setattr(report, ON_GPU, True)
+        return report
 
     def _read(self, item: pytest.Item) -> Requirement | None:
-        with self._state.shielded():
+        with self.shield.around_checks():
             try:
-                return self._reader.requirement(item)
+                return self.reader.requirement(item)
             except RequirementError as error:
                 raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
         return None
+
+    def _decide(self, item: pytest.Item, requirement: Requirement) -> GateDecision:
+        settings, poisoner = self.settings, self.health.poisoner
+        if self.shield.faulty:
+            return GateDecision(requirement)
+        if victim := decide_after_poisoning(requirement, item.nodeid, poisoner, settings.on_poison):
+            return victim
+        known = self._decisions.get(requirement)
+        if known and self._decided_on is self.checks.preflight.assessment:
+            return known
+        if settings.measures:
+            with self.shield.around_checks():
+                assessment = self.checks.measure(requirement.check_ids(), requirement.devices)
+                if assessment is not self._decided_on:
+                    self._decided_on, self._decisions = assessment, {}
+                policy = settings.policy if settings.preflight else None
+                runxfail = item.config.getoption("runxfail", False)
+                decision = decide(requirement, assessment.results, policy, runxfail)
+                self._decisions[requirement] = decision
+                return decision
+        return GateDecision(requirement)
 
 
 def _skips_itself(item: pytest.Item, obstacle: Obstacle) -> bool:

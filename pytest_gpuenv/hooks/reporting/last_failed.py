@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from pytest_gpuenv.hooks.ledger import Ledger
+from pytest_gpuenv.triage.ledger import Ledger
 
 _KEY = "cache/lastfailed"
 

@@ -6,14 +6,18 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import pytest
 
-from pytest_gpuenv.hooks.standing import died_in
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.attachments import died_in
+from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.reporting.delivery import Delivery
+from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.triage.ledger import Ledger
 from pytest_gpuenv.model import Run
 from pytest_gpuenv.output import files
 from pytest_gpuenv.output.markdown import markdown
@@ -54,12 +58,17 @@ class _Slots:
         return quoted.ljust(_SLOT_BYTES)
 
 
+@dataclass(eq=False)
 class Snapshots:
     """An xdist controller runs no test, and hears of a worker's death in a report."""
 
-    def __init__(self, state: RunState, is_controller: bool) -> None:
-        self._state = state
-        self._names_tests = not is_controller
+    settings: Settings
+    process: Process
+    ledger: Ledger
+    delivery: Delivery
+    shield: Shield
+
+    def __post_init__(self) -> None:
         self._slots: list[_Slots] = []
         self._revision = -1
         self._started = time.monotonic()
@@ -75,8 +84,8 @@ class Snapshots:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         allowance = _FREE_SECONDS + (time.monotonic() - self._started) * _SHARE_OF_RUN
-        if self._state.ledger.revision != self._revision and self._spent < allowance:
-            self._rewrite(self._names_tests)
+        if self.ledger.revision != self._revision and self._spent < allowance:
+            self._rewrite(naming=not self.process.is_controller)
         with suppress(OSError):
             for slots in self._slots:
                 slots.fill(nodeid)
@@ -90,19 +99,19 @@ class Snapshots:
             self._slots.pop().close()
 
     def _rewrite(self, naming: bool) -> None:
-        state, start = self._state, time.monotonic()
+        start = time.monotonic()
         self.close()
-        self._revision = state.ledger.revision
-        with state.shielded(disabling=False):
-            report = state.reporter.report(Run("running"))
-            if path := _regular(state.settings.summary):
+        self._revision = self.ledger.revision
+        with self.shield.around_notes():
+            report = self.delivery.report(Run("running"))
+            if path := _regular(self.settings.summary):
                 ending = ["\nThe last test to start was ", "\n"] if naming else [""]
                 self._write(path, [markdown(report) + ending[0], *ending[1:]], code)
             if naming and report.run:
-                died = died_in(_SLOT, state.host)
+                died = died_in(_SLOT, self.process.host)
                 run = replace(report.run, running=_SLOT)
                 report = replace(report, run=run, failures=(*report.failures, died))
-            if path := _regular(state.settings.report):
+            if path := _regular(self.settings.report):
                 pieces = files.json_text(report).split(json.dumps(_SLOT))
                 self._write(path, pieces, json.dumps)
         self._spent += time.monotonic() - start

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_gpuenv.hooks.restart.link import POLL_SECONDS, identity
-from pytest_gpuenv.hooks.state import RELAY_CHILD
+from pytest_gpuenv.hooks.process import RESTART_PLUGIN
 from pytest_gpuenv.probe.processes import is_running, tie_to_parent
 from pytest_gpuenv.probe.protocol import Journal
 
@@ -39,7 +39,7 @@ _OVERRIDES: dict[str, object] = {
 
 class Child:
     def __init__(self, folder: Path) -> None:
-        self.__name__ = RELAY_CHILD
+        self.__name__ = RESTART_PLUGIN
         self._orders = Journal(folder / "orders")
         self._answers = Journal(folder / "answers")
         [self.brief] = self._orders.read_new()[:1]
@@ -85,7 +85,7 @@ class Child:
         for cache_writer in ("lfplugin", "nfplugin"):
             session.config.pluginmanager.set_blocked(cache_writer)
         items = {key: item for item in session.items for key in identity(item)}
-        outbox = session.config.pluginmanager.getplugin("gpuenv-recorder").outbox
+        outbox = session.config.pluginmanager.getplugin("gpuenv-outbox")
 
         def find(keys: list[str] | None) -> pytest.Item | None:
             return next((items[key] for key in keys or () if key in items), None)
@@ -96,8 +96,8 @@ class Child:
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=find(order["next"]))
             else:
                 self._answers.append({"missing": True})
-            self._answers.append({"done": outbox, "stop": [session.shouldfail, session.shouldstop]})
-            outbox.clear()
+            stop = [session.shouldfail, session.shouldstop]
+            self._answers.append({"done": outbox.take(), "stop": stop})
         return True
 
     def _each_order(self) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.probe.processes import describe_exit
 from pytest_gpuenv.probe.protocol import Journal, python_command
 
@@ -39,8 +39,7 @@ def identity(item: pytest.Item) -> list[str]:
 
 
 class Link:
-    def __init__(self, state: RunState) -> None:
-        config = state.config
+    def __init__(self, config: pytest.Config, parent: Process) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="gpuenv-relay-"))
         self._orders = Journal(self._folder / "orders")
         self._answers = Journal(self._folder / "answers")
@@ -53,20 +52,20 @@ class Link:
                 "args": list(map(str, config.invocation_params.args)),
                 "plugins": list(config.invocation_params.plugins or ()),
                 "can_capture": config.pluginmanager.has_plugin("capturemanager"),
-                "sys_path": state.initial_sys_path,
+                "sys_path": parent.initial_sys_path,
                 "workerinput": getattr(config, "workerinput", None),
                 # pytest empties its base folder when it starts.
                 "basetemp": basetemp and f"{basetemp}-{self._folder.name}",
             }
         )
         # pytest-cov combines the files whose names extend its own.
-        coverage = state.initial_environ.get("COVERAGE_FILE", ".coverage")
-        environ = {**state.initial_environ, "COVERAGE_FILE": f"{coverage}.{self._folder.name}"}
+        coverage = parent.initial_environ.get("COVERAGE_FILE", ".coverage")
+        environ = {**parent.initial_environ, "COVERAGE_FILE": f"{coverage}.{self._folder.name}"}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 python_command(CHILD_MODULE, str(self._folder)),
                 cwd=config.invocation_params.dir,
-                env=environ if config.getoption("cov_source", None) else state.initial_environ,
+                env=environ if config.getoption("cov_source", None) else parent.initial_environ,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -4,41 +4,51 @@ from __future__ import annotations
 
 import sys
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.ledger import News
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.watches.poison import ContextHealth
+from pytest_gpuenv.triage.ledger import Update
 from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
-from pytest_gpuenv.hooks.standing import attach, attached, died_in
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.attachments import attach, attached, died_in
 from pytest_gpuenv.model import USABLE, Failure
 from pytest_gpuenv.probe.needs import has_exclusive_gpu, has_mps
 
 MAX_RESTARTS = 10
 
 
+@dataclass(eq=False)
 class Relay:
     """Once it has given up, the remaining tests are treated as under ``skip``."""
 
-    def __init__(self, state: RunState) -> None:
-        self._state = state
-        self._link: Link | None = None
-        self._restarts = 0
-        self._given_up = False
-        self._exit_status = 0
+    config: pytest.Config
+    process: Process
+    health: ContextHealth
+    checks: Checks
+    outbox: Outbox
+    shield: Shield
+    _link: Link | None = None
+    _restarts: int = 0
+    _given_up: bool = False
+    _exit_status: int = 0
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self) -> bool | None:
         """The child keeps the time, and its start must not count against the test."""
-        return True if self._state.poisoner and not self._given_up else None
+        return True if self.health.poisoner and not self._given_up else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> bool | None:
-        if not self._state.poisoner or self._given_up:
+        if not self.health.poisoner or self._given_up:
             return None
         link = self._link or self._restart(item.session)
         if link is None:
@@ -48,7 +58,7 @@ class Relay:
             spent = self._replay(link, item, nextitem)
         except ChildDied as death:
             headline = str(death).partition("\n")[0]
-            self._fail(item, str(death), died_in(item.nodeid, self._state.host, headline))
+            self._fail(item, str(death), died_in(item.nodeid, self.process.host, headline))
             spent = True
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         # pytest-cov gathers its data as soon as the last test is over.
@@ -69,20 +79,19 @@ class Relay:
         link, self._link = self._link, None
         for message in link.close() if link else ():
             if "junit" in message:
-                compat.record_in_junit(self._state.config, None, *message["junit"][1:])
+                compat.record_in_junit(self.config, None, *message["junit"][1:])
             # A child has seen only part of the run, so it cannot make it green.
             self._exit_status = message.get("exit_status") or self._exit_status
 
     def _restart(self, session: pytest.Session) -> Link | None:
-        state = self._state
         if not (refusal := self._refusal()):
             self._restarts += 1
             try:
                 compat.tear_down_all(session)
             except Exception as error:
-                state.tell(News(notices=(f"a teardown failed before a restart: {error!r}",)))
+                self.outbox.notify(f"a teardown failed before a restart: {error!r}")
             try:
-                self._link = Link(state)
+                self._link = Link(self.config, self.process)
                 if "ready" not in self._link.receive():
                     raise ChildDied("the restarted pytest was ended before its first test")
             except (ChildDied, OSError) as error:
@@ -90,19 +99,19 @@ class Relay:
                 refusal = str(error).partition("\n")[0]
         if refusal:
             self._given_up = True
-            state.tell(News(notices=(f"no restart, so GPU tests are skipped: {refusal}",)))
+            self.outbox.notify(f"no restart, so GPU tests are skipped: {refusal}")
         else:
-            state.tell(News(restarts=1))
+            self.outbox.send(Update(restarts=1))
         return self._link
 
     def _refusal(self) -> str:
         if self._restarts >= MAX_RESTARTS:
             return f"there have been {MAX_RESTARTS} already"
-        plugins = self._state.config.invocation_params.plugins or ()
+        plugins = self.config.invocation_params.plugins or ()
         if not all(isinstance(plugin, str) for plugin in plugins):
             return "a plugin that was passed to pytest.main as an object cannot be taken along"
-        preflight = self._state.preflight
-        with self._state.shielded(disabling=False):
+        preflight = self.checks.preflight
+        with self.shield.around_notes():
             if (driver := preflight.driver()).status not in USABLE:
                 return f"a fresh process cannot start CUDA: {driver.reason}"
         if has_exclusive_gpu(preflight.measured):
@@ -113,7 +122,7 @@ class Relay:
 
     def _replay(self, link: Link, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """Return whether the test poisoned the child too."""
-        state, poisoned = self._state, False
+        poisoned = False
         link.send({"test": identity(item), "next": identity(nextitem) if nextitem else None})
         while "done" not in (message := link.receive()):
             if "warning" in message:
@@ -131,13 +140,13 @@ class Relay:
                 report = self._restore(item, message["report"])
                 poisoned |= "poisoned" in attached(report)
                 item.ihook.pytest_runtest_logreport(report=report)
-        for news in message["done"]:
-            state.tell(News.from_data(news))
+        for update in message["done"]:
+            self.outbox.send(Update.from_data(update))
         session, (should_fail, should_stop) = item.session, message["stop"]
         session.shouldfail = session.shouldfail or should_fail
         session.shouldstop = session.shouldstop or should_stop
         if poisoned:
-            state.poisoner = item.nodeid
+            self.health.poisoner = item.nodeid
         return poisoned
 
     def _restore(self, item: pytest.Item, data: dict[str, Any]) -> pytest.TestReport:

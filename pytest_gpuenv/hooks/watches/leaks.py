@@ -6,27 +6,36 @@ import gc
 import sys
 from collections import Counter
 from collections.abc import Generator
+from dataclasses import dataclass
 
 import pytest
 
-from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks, allocated_by_process
-from pytest_gpuenv.hooks.watches.workspaces import Workspaces
+from pytest_gpuenv.cuda.own_context import OwnContext
+from pytest_gpuenv.frameworks import FRAMEWORKS, meters
+from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.watches.poison import ContextHealth
 from pytest_gpuenv.model import Leak
+from pytest_gpuenv.triage.ledger import Update
 
 _DRIVER = "driver"
 
 
+@dataclass(eq=False)
 class LeakWatch:
-    def __init__(self, state: RunState) -> None:
-        self._state = state
+    context: OwnContext
+    health: ContextHealth
+    outbox: Outbox
+    shield: Shield
+    has_siblings: bool
+
+    def __post_init__(self) -> None:
         self._item: pytest.Item | None = None
         self._baseline: dict[str, int] = {}
         self._excused: Counter[str] = Counter()
         self._in_wide_fixture = False
         self._failed = False
-        self._workspaces = Workspaces()
+        self._overhead = {each.name: each.meter.new_overhead() for each in FRAMEWORKS if each.meter}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -58,7 +67,7 @@ class LeakWatch:
     def _account(self) -> None:
         """Settle the running test's balance, once."""
         item, self._item = self._item, None
-        if item is None or self._state.poisoner or not self._growth():
+        if item is None or self.health.poisoner or not self._growth():
             return
         # pytest still holds the fixtures' values, and a failed test's frames.
         (getattr(item, "funcargs", None) or {}).clear()
@@ -67,19 +76,16 @@ class LeakWatch:
         gc.collect()
         if not self._failed:
             leaks = [Leak(item.nodeid, amount, name) for name, amount in self._growth().items()]
-            self._state.tell(News(leaks=tuple(leaks)))
+            self.outbox.send(Update(leaks=tuple(leaks)))
 
     def _read(self) -> dict[str, int]:
-        context = self._state.context
-        with self._state.shielded(disabling=False):
-            if amounts := allocated_by_frameworks(context):
-                if "torch" in amounts:
-                    amounts["torch"] -= self._workspaces.bytes(amounts["torch"])
-                return amounts
-            used = allocated_by_process(context)
+        with self.shield.around_notes():
+            if amounts := meters.allocated(self.context):
+                return {name: used - self._overhead[name](used) for name, used in amounts.items()}
+            used = self.context.allocated_by_process()
             # A device's total moves with every other process, sibling workers included.
-            if used is None and not self._state.is_worker:
-                used = context.used_memory()
+            if used is None and not self.has_siblings:
+                used = self.context.used_memory()
             return {} if used is None else {_DRIVER: used}
         return {}
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import pytest
 
-from pytest_gpuenv.hooks.ledger import News
-from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.outbox import Outbox
 from pytest_gpuenv.model import USABLE
 from pytest_gpuenv.probe.environment import probe_variables, reported_variables
-
-if TYPE_CHECKING:
-    from pytest_gpuenv.preflight.assessment import Assessment
+from pytest_gpuenv.preflight.assessment import Assessment
 
 
 class Change(NamedTuple):
@@ -34,8 +32,9 @@ class Change(NamedTuple):
 class VariableWatch:
     """``harmful`` describes the changes without which the checks did better."""
 
-    def __init__(self, state: RunState) -> None:
-        self._state = state
+    def __init__(self, checks: Checks, outbox: Outbox) -> None:
+        self._checks = checks
+        self._outbox = outbox
         self._changes: list[Change] = []
         self.harmful: list[str] = []
 
@@ -62,21 +61,21 @@ class VariableWatch:
         strays = [change for change in self._changes if not change.is_meant_for(tests)]
         if not strays or not ids:
             return
-        state, surroundings = self._state, self._state.preflight.surroundings
-        lacking = _shortfall(state.measure(ids, devices), devices)
+        environment = self._checks.preflight.environment
+        lacking = _shortfall(self._checks.measure(ids, devices), devices)
         if not lacking:
             return
         self._changes = [change for change in self._changes if change not in strays]
-        kept = surroundings.disregarded
-        surroundings.disregarded = {
+        kept = environment.disregarded
+        environment.disregarded = {
             change.name: change.before for change in reversed(strays)
         } | kept
-        still_lacking = _shortfall(state.measure(ids, devices), devices)
+        still_lacking = _shortfall(self._checks.measure(ids, devices), devices)
         if still_lacking > lacking:
-            surroundings.disregarded = kept
+            environment.disregarded = kept
         elif still_lacking < lacking:
             self.harmful += [change.description for change in strays]
-            state.tell(News(notices=tuple(self.harmful)))
+            self._outbox.notify(*self.harmful)
 
 
 def _shortfall(assessment: Assessment, devices: int) -> int:

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.triage.source import parsed
 
-_FRAMEWORKS = (b"torch", b"cupy", b"numba", b"pycuda", b"ctypes")
+_MODULES = tuple(name for framework in FRAMEWORKS for name in framework.modules)
+_PACKAGES = [name.encode() for name in (*_MODULES, "numba", "pycuda", "ctypes")]
+_OTHER_CALLS = r"numba\.cuda\.(?!jit)|pycuda\.driver\.|.*\.(cuda|cuInit)$"
 _CUDA_CALL = re.compile(
-    r"torch\.(cuda|accelerator)\.(is_|get_|device_|current_|set_|init|mem_|Stream)"
-    r"|cupy\.(?!testing\.|dtype|Raw|Elementwise|Reduction|fuse|memoize)"
-    r"|numba\.cuda\.(?!jit)|pycuda\.driver\.|.*\.(cuda|cuInit)$"
+    "|".join(filter(None, [*(framework.cuda_calls for framework in FRAMEWORKS), _OTHER_CALLS]))
 )
 
 
@@ -21,7 +22,7 @@ def calls_cuda_on_import(path: Path) -> bool:
     """Calls inside functions do not count, so one made through a helper is missed."""
     try:
         source = path.read_bytes()
-        if not any(name in source for name in _FRAMEWORKS):
+        if not any(name in source for name in _PACKAGES):
             return False
         nodes = list(_run_on_import(parsed(source)))
     except (OSError, RecursionError):
@@ -31,7 +32,7 @@ def calls_cuda_on_import(path: Path) -> bool:
         if isinstance(node, ast.Call):
             root, dot, rest = ast.unparse(node.func).partition(".")
             name = aliases.get(root, root) + dot + rest
-            moves_to_cuda = name.startswith("torch.") and any(
+            moves_to_cuda = name.partition(".")[0] in _MODULES and any(
                 isinstance(word.value, ast.Constant) and str(word.value.value).startswith("cuda")
                 for word in node.keywords
             )

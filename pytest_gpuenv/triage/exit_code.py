@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import pytest
-
-from pytest_gpuenv.hooks.ledger import Ledger
 from pytest_gpuenv.model import EXIT_UNAVAILABLE
+from pytest_gpuenv.triage.ledger import Ledger
 
-_OK, _FAILED = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED
-_INTERRUPTED, _NO_TESTS = pytest.ExitCode.INTERRUPTED, pytest.ExitCode.NO_TESTS_COLLECTED
+OK, FAILED, INTERRUPTED, NO_TESTS = 0, 1, 2, 5  # pytest's own
 
 
 def exit_code(status: int, ledger: Ledger, required: bool, selective: bool) -> int:
     """``status`` is pytest's own. A ``selective`` run has a ``-k`` or the like."""
-    if status == _INTERRUPTED and ledger.stopped_by_poison:
-        return _FAILED
-    if status == _INTERRUPTED and required and ledger.unmet and not ledger.tests_run:
+    if status == INTERRUPTED and ledger.stopped_by_poison:
+        return FAILED
+    if status == INTERRUPTED and required and ledger.stopped_before_any_test:
         return EXIT_UNAVAILABLE
-    if status == _FAILED:
+    if status == FAILED:
         # 69 sends the job to another runner, so one failure that may be a bug forbids it.
         machines_fault = ledger.failures and all(failure.measured for failure in ledger.failures)
         return EXIT_UNAVAILABLE if machines_fault and (required or ledger.unmet) else status
-    if status not in (_OK, _NO_TESTS):
+    if status not in (OK, NO_TESTS):
         return status
     if ledger.lost_to_poison:
-        return _FAILED
+        return FAILED
     if ledger.unmet:
         return EXIT_UNAVAILABLE
     # Modules skipped at collection hold tests, though maybe none that would have been selected.
-    return _OK if ledger.gated and not selective else status
+    return OK if ledger.gated and not selective else status

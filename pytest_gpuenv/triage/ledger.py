@@ -18,10 +18,11 @@ from pytest_gpuenv.model import (
     Value,
     Verdict,
 )
+from pytest_gpuenv.preflight.diagnose import verdict
 
 
 @dataclass(frozen=True)
-class News(Value):
+class Update(Value):
     """A message to the ledger. With a ``source``, its checks replace that source's last."""
 
     source: str = ""
@@ -32,11 +33,11 @@ class News(Value):
     notices: tuple[str, ...] = ()
     fault: str = ""
     restarts: int = 0
-    stopped: bool = False
-    tainted: bool = False
+    stopped_by_poison: bool = False
+    lost_to_poison: bool = False
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> News:
+    def from_data(cls, data: Mapping[str, Any]) -> Update:
         kinds: dict[str, type[Value]] = {"checks": CheckResult, "findings": Finding, "leaks": Leak}
         nested = {key: [kind.from_data(each) for each in data[key]] for key, kind in kinds.items()}
         return super().from_data({**data, **nested})
@@ -55,23 +56,32 @@ class Ledger:
         self.stopped_by_poison = False
         self.lost_to_poison = False
         self.revision = 0
-        self._measurements: dict[str, News] = {}
+        self._measurements: dict[str, Update] = {}
         self._leaks: dict[Leak, None] = {}
         self._notices: dict[str, None] = {}
         self._fault = ""
         self._restarts = 0
 
-    def absorb(self, news: News) -> None:
-        if news.source:
-            self._measurements[news.source] = news
-        self._leaks.update(dict.fromkeys(news.leaks))
-        self.unmet.update(dict.fromkeys(news.unmet))
-        self._notices.update(dict.fromkeys(news.notices))
-        self._fault = self._fault or news.fault
-        self._restarts += news.restarts
-        self.stopped_by_poison |= news.stopped
-        self.lost_to_poison |= news.tainted
+    def absorb(self, update: Update) -> None:
+        if update.source:
+            self._measurements[update.source] = update
+        self._leaks.update(dict.fromkeys(update.leaks))
+        self.unmet.update(dict.fromkeys(update.unmet))
+        self._notices.update(dict.fromkeys(update.notices))
+        self._fault = self._fault or update.fault
+        self._restarts += update.restarts
+        self.stopped_by_poison |= update.stopped_by_poison
+        self.lost_to_poison |= update.lost_to_poison
         self.revision += 1
+
+    @property
+    def stopped_before_any_test(self) -> bool:
+        return bool(self.unmet) and not self.tests_run
+
+    def require_min_tests(self, wanted: int) -> None:
+        if (ran := self.gpu_tests_run) < wanted:
+            unmet = f"--gpu-min-tests={wanted}, but {ran} of the tests that need a GPU ran"
+            self.absorb(Update(unmet=(unmet,)))
 
     def add_failure(self, failure: Failure) -> None:
         self.failures.append(failure)
@@ -84,8 +94,8 @@ class Ledger:
     def report(self, run: Run, environment: Mapping[str, str]) -> Report:
         # Workers with one environment share their results, and each reports them.
         sources = self._measurements.values()
-        checks = {(c.host, c.id, c.status, c.reason): c for news in sources for c in news.checks}
-        findings = {(f.host, f.cause, f.reason): f for news in sources for f in news.findings}
+        checks = {(c.host, c.id, c.status, c.reason): c for each in sources for c in each.checks}
+        findings = {(f.host, f.cause, f.reason): f for each in sources for f in each.findings}
         relevant = [finding for finding in findings.values() if self._matters(finding)]
         return Report(
             verdict=self._verdict(relevant),
@@ -116,10 +126,8 @@ class Ledger:
     def _verdict(self, findings: list[Finding]) -> Verdict:
         if not findings:
             return "ok"
-        from pytest_gpuenv.diagnosis.diagnose import verdict
-
         verdicts = {
-            verdict({c.id: c for c in news.checks}, [f for f in news.findings if f in findings])
-            for news in self._measurements.values()
+            verdict({c.id: c for c in each.checks}, [f for f in each.findings if f in findings])
+            for each in self._measurements.values()
         }
         return "broken" if "broken" in verdicts else "absent"

@@ -12,7 +12,7 @@ from pytest_gpuenv.preflight.prober import Prober
 _DELAY_SECONDS = 10.0
 
 
-class Lookout:
+class StuckWorkersWatch:
     def __init__(self, config: pytest.Config, prober: Prober) -> None:
         self._client = replace(prober, delay=_DELAY_SECONDS).start(["driver"], speculative=True)
         config.add_cleanup(self._client.close)

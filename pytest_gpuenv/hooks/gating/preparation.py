@@ -1,0 +1,82 @@
+"""After collection, waits for the checks that the selected tests need."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.gating.gate import Gate
+from pytest_gpuenv.hooks.gating.late_marks import LateMarks, can_be_marked_late
+from pytest_gpuenv.hooks.gating.required import unmet_parts
+from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.watches.variables import VariableWatch
+from pytest_gpuenv.model import FATAL
+from pytest_gpuenv.preflight.requirement import Requirement
+from pytest_gpuenv.triage.ledger import Update
+
+
+@dataclass(eq=False)
+class Preparation:
+    """Waiting in a test's setup would count against its timeout."""
+
+    settings: Settings
+    required: Requirement | None
+    gate: Gate
+    checks: Checks
+    variables: VariableWatch
+    outbox: Outbox
+    shield: Shield
+    say: Callable[[str], None]
+    show_checks: Callable[[], None] | None
+
+    def __post_init__(self) -> None:
+        self._has_run = False
+        # Not None where pytest.main() was called from an `except` block.
+        self._callers_error = sys.exc_info()[1]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.run(session)
+
+    def run(self, session: pytest.Session) -> None:
+        # pytest calls the hook in a `finally`, so also on its way out.
+        leaving = sys.exc_info()[1] is not self._callers_error
+        if self._has_run or leaving or session.config.option.collectonly:
+            return
+        self._has_run = True
+        with self.shield.around_checks():
+            self.checks.preflight.environment.refresh()
+            needs = self.gate.read_all(session.items)
+            if can_be_marked_late(session.items):
+                late_marks = LateMarks(partial(self.gate.apply, late=True))
+                session.config.pluginmanager.register(late_marks, "gpuenv-latemarks")
+            if self.settings.measures and not self.shield.faulty:
+                self._wait_for_checks(needs, session.items)
+        if self.settings.measures and self.show_checks:
+            with self.shield.around_notes():
+                self.show_checks()
+        if self.required and (unmet := unmet_parts(self.required, self.checks, self.shield)):
+            self.outbox.send(Update(unmet=unmet))
+            pytest.exit("--gpu-require is not met")
+
+    def _wait_for_checks(
+        self, needs: Mapping[pytest.Item, Requirement], items: Sequence[pytest.Item]
+    ) -> None:
+        requirements = set(filter(None, [self.required, *needs.values()]))
+        ids = {check_id for requirement in requirements for check_id in requirement.check_ids()}
+        devices = max((requirement.devices for requirement in requirements), default=1)
+        trying = self.settings.preflight and self.settings.policy == "try"
+        if trying:  # Any test may turn out to need it.
+            ids.add("driver")
+        self.variables.reconsider(ids, devices, {item.path for item in (items if trying else needs)})
+        results = self.checks.publish(self.checks.preflight.settle(ids, devices)).results
+        if "driver" in results and results["driver"].status in FATAL:
+            self.gate.reader.import_means_gpu, self.gate.reads_in_setup = trying, True
+            self.say("gpuenv: a test with no GPU mark that calls this driver will end the run")

@@ -1,0 +1,48 @@
+"""Brings what a process has found to the ledger, which may be in another process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+
+from pytest_gpuenv.hooks.attachments import attach, attached
+from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.triage.ledger import Ledger, Update
+
+
+@dataclass(eq=False)
+class Outbox:
+    """A worker registers it as a plugin, so that its updates travel on its next report."""
+
+    ledger: Ledger
+    process: Process
+    _pending: list[dict[str, Any]] = field(default_factory=list)
+
+    def send(self, update: Update) -> None:
+        if self.process.is_worker or self.process.in_forked_test:
+            self._pending.append(update.to_data())
+        else:
+            self.ledger.absorb(update)
+
+    def notify(self, *notices: str) -> None:
+        if notices:
+            self.send(Update(notices=notices))
+
+    def take(self) -> list[dict[str, Any]]:
+        taken, self._pending = self._pending, []
+        return taken
+
+    def load_onto(self, report: pytest.TestReport) -> None:
+        if self._pending:
+            attach(report, updates=[*attached(report).get("updates", ()), *self.take()])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.load_onto(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if (output := getattr(session.config, "workeroutput", None)) is not None:
+            output["gpuenv"] = self._pending  # Later hooks may still add to it.

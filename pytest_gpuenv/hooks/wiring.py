@@ -1,0 +1,163 @@
+"""Makes the plugin's parts, gives each what it uses, and registers those that are called for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pytest
+
+from pytest_gpuenv.cuda.own_context import OwnContext
+from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.distributed import Controller, Worker
+from pytest_gpuenv.hooks.failures.measuring import FailureMeasurer
+from pytest_gpuenv.hooks.failures.memory import MemorySampler
+from pytest_gpuenv.hooks.failures.recheck import Recheck
+from pytest_gpuenv.hooks.failures.triage import FailureTriage
+from pytest_gpuenv.hooks.fixture import GpuEnv
+from pytest_gpuenv.hooks.gating.collection import CollectionGuard
+from pytest_gpuenv.hooks.gating.gate import Gate
+from pytest_gpuenv.hooks.gating.marks import MarkReader
+from pytest_gpuenv.hooks.gating.preparation import Preparation
+from pytest_gpuenv.hooks.gating.unused_marks import UnusedMarks
+from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.record_loader import RecordLoader
+from pytest_gpuenv.hooks.reporting.delivery import Delivery
+from pytest_gpuenv.hooks.reporting.fallbacks import FallbackRecorder
+from pytest_gpuenv.hooks.reporting.last_failed import LastFailed
+from pytest_gpuenv.hooks.reporting.recorder import Recorder
+from pytest_gpuenv.hooks.reporting.reporter import Reporter
+from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
+from pytest_gpuenv.hooks.reporting.timeouts import TimeoutWatch
+from pytest_gpuenv.hooks.restart.relay import Relay
+from pytest_gpuenv.hooks.restart.teardown import EarlyTeardown
+from pytest_gpuenv.hooks.settings import read_settings
+from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.startup import Startup
+from pytest_gpuenv.hooks.watches.forks import ForkWatch
+from pytest_gpuenv.hooks.watches.leaks import LeakWatch
+from pytest_gpuenv.hooks.watches.poison import ContextHealth, PoisonWatch
+from pytest_gpuenv.hooks.watches.variables import VariableWatch
+from pytest_gpuenv.text import some
+from pytest_gpuenv.triage.ledger import Ledger
+
+
+class Wiring:
+    """Only the entry point holds it. No part knows of it."""
+
+    def __init__(self, config: pytest.Config, options: object) -> None:
+        self.config = config
+        self.settings = settings = read_settings(config, options)
+        self.process = process = Process(config, options)
+        self.ledger = ledger = Ledger()
+        self.outbox = outbox = Outbox(ledger, process)
+        self.shield = shield = Shield(outbox, settings.only_notes)
+        self.records = records = RecordLoader(config, settings)
+        self.context = context = OwnContext()
+        config.add_cleanup(context.close)
+        self.health = ContextHealth()
+        self.checks: Checks = Checks(
+            config,
+            settings,
+            process,
+            outbox,
+            catalog=lambda: records.get().catalog,
+            held_by_run=lambda cause: self.memory.held_by_run(cause),
+        )
+        checks = self.checks
+        self.memory: MemorySampler = MemorySampler(checks, context, process)
+        self.forks = ForkWatch(context, checks, config.rootpath)
+        self.variables = VariableWatch(checks, outbox)
+        recheck = Recheck(checks, outbox, gpu_is_required=settings.require is not None)
+        measurer = FailureMeasurer(
+            checks, recheck, self.memory, self.forks, context, settings.preflight
+        )
+        self.triage = FailureTriage(
+            settings, process, outbox, shield, records, measurer, self.health, self.variables
+        )
+        step_summary = process.initial_environ.get("GITHUB_STEP_SUMMARY")
+        self.delivery = delivery = Delivery(config, settings, ledger, checks, step_summary)
+        self.recorder = Recorder(ledger, self.triage, process, shield, settings.notes)
+        self.reporter = Reporter(config, settings, ledger, delivery, shield)
+        self.snapshots = Snapshots(settings, process, ledger, delivery, shield)
+        self.startup = Startup(config, settings, process, checks, ledger, delivery, shield)
+        if settings.preflight:  # At once, to see the root conftests load.
+            self._register(self.forks)
+            context.before_each_fork(self.forks.before_fork)
+
+    def configure(self) -> None:
+        """Runs once the root conftests have loaded, and with them their hooks."""
+        settings, process = self.settings, self.process
+        process.confirm_role()
+        self.records.validate()
+        plugins: list[object] = [self.outbox] if process.is_worker else [*self._reporting()]
+        if settings.measures or settings.on_poison:
+            plugins += self._gating()
+        if process.is_controller:
+            plugins.append(
+                Controller(settings, self.checks, self.ledger, self.delivery, self.shield)
+            )
+        elif settings.leaks:
+            plugins.append(
+                LeakWatch(self.context, self.health, self.outbox, self.shield, process.is_worker)
+            )
+        for name, needs in settings.markers.items():
+            line = f"{name}: needs {needs.text.strip()} (gpu_markers)"
+            self.config.addinivalue_line("markers", line)
+        # A later plugin's wrapper is further out, and sees a report as the others have left it.
+        for plugin in [*plugins, self.triage]:
+            self._register(plugin)
+
+    def fixture_value(self) -> GpuEnv:
+        return GpuEnv(self.checks)
+
+    def _register(self, plugin: object) -> None:
+        self.config.pluginmanager.register(plugin, f"gpuenv-{type(plugin).__name__.lower()}")
+
+    def _reporting(self) -> Iterator[object]:
+        settings = self.settings
+        self.delivery.prepare_files()
+        yield from (self.recorder, self.reporter)
+        if settings.report or settings.summary:
+            yield self.snapshots
+        if settings.report or settings.summary or settings.preflight:
+            yield FallbackRecorder(self.ledger, self.records, self.shield)
+        if (settings.measures or settings.on_poison) and hasattr(self.config, "cache"):
+            yield LastFailed(self.config.cache, self.ledger)
+
+    def _gating(self) -> Iterator[object]:
+        config, settings, process = self.config, self.settings, self.process
+        checks, outbox, shield = self.checks, self.outbox, self.shield
+        # A controller reads the options too, so that a wrong one is a usage error.
+        checks.register_others()
+        required = settings.require.read(checks.registered) if settings.require else None
+        reader = MarkReader(settings, checks, config.rootpath)
+        if reader.lost_paths:
+            outbox.notify(f"gpu_paths: cannot find {some(reader.lost_paths)} in {config.rootpath}")
+        if process.is_controller:
+            return
+        if orders := getattr(config, "workerinput", {}).get("gpuenv"):
+            process.host = orders["host"]
+            checks.preflight.join(orders["run"])
+        if action := settings.on_poison:
+            notes = [self.forks.after_phase, self.memory.after_phase] if settings.preflight else []
+            yield PoisonWatch(self.context, self.health, outbox, shield, action, listeners=notes)
+        gate = Gate(settings, reader, checks, self.health, shield, process.host)
+        show_checks = None if process.is_worker else self.reporter.show_checks
+        preparation = Preparation(
+            settings, required, gate, checks, self.variables, outbox, shield, process.say, show_checks
+        )
+        yield from (gate, preparation)
+        if settings.markers and not process.is_restart:
+            yield UnusedMarks(config, settings.markers, outbox)
+        if hasattr(config, "workerinput"):
+            yield Worker(preparation)
+        if settings.preflight:
+            yield CollectionGuard(reader, checks, self.triage, self.variables, shield, process.host)
+            yield self.variables
+            if hasattr(config.hook, "pytest_timeout_set_timer"):
+                yield TimeoutWatch(process, shield, self.triage, self.ledger, self.delivery)
+        if settings.on_poison == "restart":
+            yield EarlyTeardown(self.health)
+            if not process.is_restart:
+                yield Relay(config, process, self.health, checks, outbox, shield)

@@ -1,0 +1,91 @@
+"""Decides whether an error is a fault that a check measured, and which checks could show that."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from pytest_gpuenv.frameworks import FRAMEWORKS
+from pytest_gpuenv.knowledge import Match
+from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
+from pytest_gpuenv.triage import excuse
+from pytest_gpuenv.triage.consequences import MACHINE_CAUSES, POISON_CAUSES, explaining_check
+from pytest_gpuenv.triage.description import ErrorDescription
+from pytest_gpuenv.triage.measurements import Measurements
+from pytest_gpuenv.triage.records import Records
+
+_NOT_INSTALLED = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """``obstacle`` is the measured fault that accounts for all of a failure's errors.
+
+    If there is none, ``refusal`` says why not, unless nobody would have expected one.
+    """
+
+    obstacle: Obstacle | None = None
+    refusal: str = ""
+
+
+def attribute(error: ErrorDescription, seen: Measurements, records: Records) -> Attribution:
+    if not seen.checked:
+        return Attribution()
+    obstacles = []
+
+    def is_fault(words: str) -> bool:
+        obstacles.append(fault_behind(words, error, seen, records))
+        return obstacles[-1] is not None
+
+    if (unexcused := excuse.unexcused(error.errors, is_fault)) is None:
+        return Attribution(next(filter(None, obstacles), None))
+    is_expected = seen.lacked or records.recognise(error, seen)
+    return Attribution(refusal=excuse.refusal(unexcused, error.errors) if is_expected else "")
+
+
+def fault_behind(
+    words: str, error: ErrorDescription, seen: Measurements, records: Records
+) -> Obstacle | None:
+    """``words`` are those of one of the failure's errors."""
+    if framework := _missing_framework(words):
+        result = seen.results.get(f"{framework}-install")
+        if result and framework not in seen.installed and _was_asked_for(framework, error, seen):
+            return obstacle_of(result, seen.results)
+    elif match := records.best(words, seen.facts):
+        if seen.lacked and match.id in seen.lacked.symptoms:
+            return seen.lacked
+        if _may_be_the_machines(match) and (check := explaining_check(match, seen.results)):
+            return obstacle_of(check, seen.results)
+    return None
+
+
+def suspect_checks(
+    words: str, match: Match | None, error: ErrorDescription, seen: Measurements
+) -> list[list[str]]:
+    """Return the groups of checks that could show the fault behind ``words``, cheapest first."""
+    if framework := _missing_framework(words):
+        return [[f"{framework}-install"]] if _was_asked_for(framework, error, seen) else []
+    if match is None or not _may_be_the_machines(match):
+        return []
+    if seen.lacked and match.id in seen.lacked.symptoms:
+        return []
+    used = [name for name in seen.installed if name in error.frameworks]
+    used += [name for each in FRAMEWORKS for name in each.libraries if name in match.line.lower()]
+    if match.blame == "environment" and match.id not in MACHINE_CAUSES:
+        return [[f"{name}-install" for name in used], ["device"], used]
+    return [["device"], used]
+
+
+def _may_be_the_machines(match: Match) -> bool:
+    return match.blame != "code" and match.id not in POISON_CAUSES - MACHINE_CAUSES
+
+
+def _missing_framework(words: str) -> str | None:
+    missing = _NOT_INSTALLED.match(words)
+    return next((each.name for each in FRAMEWORKS if missing and missing[1] in each.modules), None)
+
+
+def _was_asked_for(framework: str, error: ErrorDescription, seen: Measurements) -> bool:
+    """Code under test that imports a missing framework may have lost its optional import."""
+    could_not_have_run = seen.lacked is not None
+    return could_not_have_run or framework in seen.required or error.is_the_suites_import

@@ -1,0 +1,66 @@
+"""A failure as plain values. The exception itself is not kept, since it pins a test's tensors."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from traceback import walk_tb
+
+from pytest_gpuenv.frameworks import FRAMEWORKS
+from pytest_gpuenv.triage import messages
+from pytest_gpuenv.triage.errors import Error, describe
+from pytest_gpuenv.triage.imports import imported_by_the_suite
+
+
+@dataclass(frozen=True)
+class ErrorDescription:
+    """There are no ``errors`` where only a report's text is left.
+
+    ``final_text`` leaves out the errors that were only being handled, if there were any.
+    ``frameworks`` are those that had been imported, or whose import is what failed.
+    """
+
+    text: str
+    stderr: str = ""
+    errors: Sequence[Error] = ()
+    final_text: str | None = None
+    frameworks: Collection[str] = ()
+    asserts_a_gpu: bool = False
+    is_the_suites_import: bool = False
+
+    @property
+    def timed_out(self) -> bool:
+        return self.text.rpartition("\n")[2].startswith("Failed: Timeout")
+
+
+def describe_failure(
+    raised: BaseException | None,
+    path: Path,
+    stderr: str = "",
+    further: Sequence[BaseException] = (),
+) -> ErrorDescription:
+    """``path`` is the test's file, and ``further`` are its other errors."""
+    stderr = messages.without_warnings(stderr)
+    if raised is None:
+        return ErrorDescription("", stderr)
+    # A framework whose import failed is on the traceback, but not in sys.modules.
+    on_traceback = {
+        str(frame.f_globals.get("__name__")).partition(".")[0]
+        for error in messages.causes(raised)
+        for frame, _ in walk_tb(error.__traceback__)
+    }
+    return ErrorDescription(
+        text=messages.everything(raised),
+        stderr=stderr,
+        errors=describe(raised, *further),
+        final_text=None if raised.__context__ is None else messages.everything(raised, False),
+        frameworks=[
+            framework.name
+            for framework in FRAMEWORKS
+            if any(name in sys.modules or name in on_traceback for name in framework.modules)
+        ],
+        asserts_a_gpu=messages.asserts_a_gpu(raised),
+        is_the_suites_import=imported_by_the_suite(raised, path),
+    )

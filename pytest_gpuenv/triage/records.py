@@ -1,0 +1,33 @@
+"""Looks a failure up in the records."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pytest_gpuenv.knowledge import Advice, Catalog, Match
+from pytest_gpuenv.triage.consequences import POISON_CAUSES
+from pytest_gpuenv.triage.description import ErrorDescription
+from pytest_gpuenv.triage.measurements import Measurements
+
+
+@dataclass(frozen=True)
+class Records:
+    catalog: Catalog
+    locale: str = "en"
+
+    def best(self, text: str, facts: Mapping[str, object]) -> Match | None:
+        return next(iter(self.catalog.match(text, facts, self.locale)), None)
+
+    def advise(self, cause: str, facts: Mapping[str, object], text: str) -> Advice | None:
+        return self.catalog.advise(cause, facts, self.locale, text)
+
+    def recognise(self, error: ErrorDescription, seen: Measurements) -> Match | None:
+        """The exception's own words win, unless stderr shows the kernel fault behind them."""
+        facts = {**seen.facts, **seen.observed.facts}
+        raised = self.best(error.text, facts)
+        if error.stderr and not (raised and raised.id in POISON_CAUSES):
+            both = self.best(f"{error.stderr}\n{error.text}", facts)
+            if both and (not raised or both.id in POISON_CAUSES):
+                return both
+        return raised
