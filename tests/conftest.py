@@ -1,8 +1,16 @@
 """Fixtures for every tier. The hardware tier has few packages, so little is imported here."""
 
+import os
+import sys
+
 import pytest
 
 from tests import simulator as simulation
+
+# Container images often set this, and uv installs no bytecode. Each of the many Pythons that
+# these tests start would then compile pytest or torch again, which triples its cost.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture(scope="session")

@@ -116,6 +116,7 @@ class Suite:
     def write(self, text, name="test_it.py"):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        standins.forget_bytecode(path.parent)
         header = "import pytest\n" if name.endswith(".py") else ""
         path.write_text(header + dedent(text))
         return path

@@ -54,6 +54,11 @@ def steps(folder: Path) -> list[tuple[int, str]]:
     return [(int(pid), step) for pid, step in map(str.split, lines)]
 
 
+def forget_bytecode(folder: Path) -> None:
+    """Python takes a file that is rewritten within a second, at the same size, for unchanged."""
+    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+
+
 def _write_package(folder, name, given):
     if not isinstance(given, dict):
         given = {} if given is True else {"build": given}
@@ -62,6 +67,7 @@ def _write_package(folder, name, given):
         raise TypeError(f"unknown keys for {name}: {', '.join(sorted(unknown))}")
     variant = {**defaults, **given}
     shutil.copytree(_HERE / name, folder / name, dirs_exist_ok=True)
+    forget_bytecode(folder / name)
     shutil.copy(_HERE / "_standin.py", folder / name)
     for module in ("simcuda.py", "simscenario.py"):
         shutil.copy(_HERE.parent / "simulator" / module, folder)
