@@ -11,9 +11,9 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pytest_gpuenv.checks import Check, CheckAbsent, CheckFailed, Probe
     from pytest_gpuenv.knowledge import Match, RecordError, explain
     from pytest_gpuenv.model import CheckResult, Finding, Fix
-    from pytest_gpuenv.probe.api import Check, CheckAbsent, CheckFailed, Probe
 
 __all__ = [
     "Check",
@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {
     "knowledge": ("Match", "RecordError", "explain"),
     "model": ("CheckResult", "Finding", "Fix"),
-    "probe.api": ("Check", "CheckAbsent", "CheckFailed", "Probe"),
+    "checks": ("Check", "CheckAbsent", "CheckFailed", "Probe"),
 }
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from os import PathLike
     from typing import Any
 
-    from pytest_gpuenv.probe.api import Check
+    from pytest_gpuenv.checks import Check
 
 
 @pytest.hookspec

@@ -10,8 +10,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_gpuenv.checks import Check
     from pytest_gpuenv.preflight.requirement import Requirement
-    from pytest_gpuenv.probe.api import Check
 
 
 def add_command(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -47,10 +47,10 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     from pytest_gpuenv.model import EXIT_UNAVAILABLE
     from pytest_gpuenv.output.files import json_text
     from pytest_gpuenv.output.terminal import check_report, page_width
+    from pytest_gpuenv.preflight.check_report import device_free, report_on
     from pytest_gpuenv.preflight.obstacles import find_obstacles
     from pytest_gpuenv.preflight.prober import Prober
     from pytest_gpuenv.preflight.progress import Announcer
-    from pytest_gpuenv.preflight.survey import device_free, survey
     from pytest_gpuenv.probe.client import ProbeError
 
     if not 0 < arguments.timeout < float("inf"):
@@ -62,9 +62,8 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     prober = Prober(_checks(arguments.plugin, parser), arguments.timeout, progress=announcer)
     ids = device_free(prober) if arguments.no_device else list(prober.checks)
     required = _requirement(arguments, prober.checks, ids, parser)
-    prober = replace(prober, devices=required.devices if required else 1)
     try:
-        report = survey(prober, ids, required, imports)
+        report = report_on(prober, ids, required, imports)
     except ProbeError as error:
         parser.exit(1, f"gpuenv: nothing was checked: {error}\n")
     if arguments.json:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from pytest_gpuenv.hooks.gating.gate import Gate
 
 _ASK_GATEWAY = """
-from pytest_gpuenv.preflight.gateway import answer
-channel.send(answer(*channel.receive()))
+from pytest_gpuenv.preflight.worker_devices import describe_host
+channel.send(describe_host(*channel.receive()))
 """
 _SET_DEVICES = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = channel.receive()"
 _ASK_HOST = "import platform; channel.send(platform.node())"

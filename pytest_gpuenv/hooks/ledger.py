@@ -116,7 +116,7 @@ class Ledger:
     def _verdict(self, findings: list[Finding]) -> Verdict:
         if not findings:
             return "ok"
-        from pytest_gpuenv.diagnosis.diagnose import verdict
+        from pytest_gpuenv.preflight.diagnose import verdict
 
         verdicts = {
             verdict({c.id: c for c in news.checks}, [f for f in news.findings if f in findings])

@@ -86,8 +86,7 @@ def _stop_at_a_dead_driver(state: RunState, distributed: bool) -> None:
 
 
 def _start_cuda(state: RunState) -> None:
-    from pytest_gpuenv.preflight.import_order import way_to_start
-    from pytest_gpuenv.probe.checks.imports import start_cuda
+    from pytest_gpuenv.probe.imports import start_cuda, way_to_start
 
     if state.preflight.driver().status == "passed":
         # If CUDA cannot start, the checks will say why.

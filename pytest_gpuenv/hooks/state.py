@@ -20,6 +20,7 @@ from pytest_gpuenv.hooks.ledger import Ledger, News
 from pytest_gpuenv.hooks.settings import Settings
 
 if TYPE_CHECKING:
+    from pytest_gpuenv.cuda.own_context import OwnContext
     from pytest_gpuenv.hooks.failures.examiner import Examiner
     from pytest_gpuenv.hooks.failures.memory import MemoryWitness
     from pytest_gpuenv.hooks.failures.recheck import Recheck
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from pytest_gpuenv.hooks.watches.variables import VariableWatch
     from pytest_gpuenv.knowledge import Catalog, Match
     from pytest_gpuenv.preflight.assessment import Assessment
-    from pytest_gpuenv.preflight.context import OwnContext
     from pytest_gpuenv.preflight.session import Preflight
 
 RELAY_CHILD = "gpuenv-relay-child"
@@ -112,7 +112,7 @@ class RunState:
 
     @cached_property
     def context(self) -> OwnContext:
-        from pytest_gpuenv.preflight.context import OwnContext
+        from pytest_gpuenv.cuda.own_context import OwnContext
 
         context = OwnContext()
         self.config.add_cleanup(context.close)
@@ -132,7 +132,7 @@ class RunState:
 
     def facts(self) -> Mapping[str, object]:
         """Return what is known of this machine so far."""
-        from pytest_gpuenv.diagnosis.facts import local_facts
+        from pytest_gpuenv.preflight.facts import local_facts
 
         assessment = self.preflight.assessment if self.settings.preflight else None
         return assessment.facts if assessment else local_facts()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
+from pytest_gpuenv.frameworks import OPERATIONS
 from pytest_gpuenv.model import BROKEN, Report, Run
 from pytest_gpuenv.output.groups import (
     POISONED,
@@ -16,7 +18,6 @@ from pytest_gpuenv.output.groups import (
     groups_of,
     is_text_only,
 )
-from pytest_gpuenv.probe.registry import NVIDIA_ONLY, OPERATIONS
 from pytest_gpuenv.text import clip, count, some
 
 Tone = Literal["plain", "good", "warn", "bad"]

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.diagnose import diagnose
-from pytest_gpuenv.diagnosis.facts import facts_of
+from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
+from pytest_gpuenv.machine import Build, Machine
 from pytest_gpuenv.model import CheckResult, Finding
+from pytest_gpuenv.preflight.diagnose import diagnose
+from pytest_gpuenv.preflight.facts import facts_of
+from pytest_gpuenv.preflight.import_order import with_cure
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.trials import with_tried_fixes
-from pytest_gpuenv.probe.builds import Build
 from pytest_gpuenv.probe.needs import with_measured_backends
-from pytest_gpuenv.probe.registry import NVIDIA_ONLY
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Catalog
@@ -24,18 +23,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Assessment:
-    """``case.results`` have their final reasons and causes."""
+    """``machine.results`` have their final reasons and causes."""
 
-    case: Case
+    machine: Machine
     findings: tuple[Finding, ...] = ()
 
     @property
     def results(self) -> Mapping[str, CheckResult]:
-        return self.case.results
+        return self.machine.results
 
     @cached_property
     def facts(self) -> Mapping[str, object]:
-        return facts_of(self.case)
+        return facts_of(self.machine)
 
 
 def assess(
@@ -46,8 +45,8 @@ def assess(
     trials: MutableMapping[str, CheckResult],
 ) -> Assessment:
     builds = with_measured_backends(builds, measured)
-    case = Case(measured, builds, prober.environ, prober.sys_path, sys.executable)
-    results, findings = diagnose(case, catalog)
+    machine = Machine(measured, builds, prober.environ, prober.sys_path)
+    results, findings = diagnose(machine, catalog)
     if any(build.backend == "rocm" for build in builds.values()):
         # An AMD machine is not at fault for lacking NVIDIA's driver.
         findings = [
@@ -58,8 +57,6 @@ def assess(
     completed = []
     for finding in findings:
         if finding.cause == "import-order":
-            from pytest_gpuenv.preflight.import_order import with_cure
-
             finding = with_cure(finding, results[finding.check])
         completed.append(with_tried_fixes(finding, results, prober, trials))
-    return Assessment(replace(case, results=results), tuple(completed))
+    return Assessment(replace(machine, results=results), tuple(completed))

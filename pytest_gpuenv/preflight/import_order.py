@@ -8,15 +8,8 @@ from dataclasses import replace
 
 from pytest_gpuenv.model import BROKEN, CheckResult, Finding, Fix
 from pytest_gpuenv.preflight.prober import Prober
-from pytest_gpuenv.probe.builds import find_build
-from pytest_gpuenv.probe.checks.imports import START_DRIVER, START_TORCH
-from pytest_gpuenv.probe.registry import IMPORTS, imports_check
-
-
-def way_to_start(modules: Sequence[str]) -> str:
-    """Start CUDA as the suite would: through torch if it imports a CUDA build of that."""
-    build = find_build("torch") if any(m.partition(".")[0] == "torch" for m in modules) else None
-    return START_TORCH if build and build.backend == "cuda" else START_DRIVER
+from pytest_gpuenv.probe.imports import imports_check, way_to_start
+from pytest_gpuenv.probe.registry import IMPORTS
 
 
 def examine_imports(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_gpuenv.frameworks import FRAMEWORKS, LIBRARIES
 from pytest_gpuenv.model import BROKEN, FATAL, USABLE, CheckResult, Status
 from pytest_gpuenv.preflight.requirement import Requirement
 from pytest_gpuenv.probe.needs import root_of
@@ -54,8 +55,7 @@ def obstacle_of(result: CheckResult, results: Results) -> Obstacle:
 def find_obstacles(requirement: Requirement, results: Results) -> list[Obstacle]:
     """Return all that stands in the way, the worst first. What was not measured does not."""
     groups = [(check,) for check in requirement.checks] + list(requirement.any_of)
-    if any(name == "cudnn" for name, _ in requirement.versions):
-        groups.append(("cudnn-install",))
+    groups += [(twin,) for twin in requirement.limited_installs()]
     obstacles = [found for group in groups if (found := _group_obstacle(group, results))]
     obstacles = obstacles or list(_unmet_limits(requirement, results))
     if not obstacles and (found := _group_obstacle((IMPORTS,), results)):
@@ -79,7 +79,7 @@ def _group_obstacle(group: tuple[str, ...], results: Results) -> Obstacle | None
 
 def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstacle]:
     def unmet(limit: str, reason: str) -> Obstacle:
-        check = "cudnn" if limit == "cudnn" else "device"
+        check = limit if limit in LIBRARIES else "device"
         return Obstacle(check, "requirement-unmet", reason, "absent", _SYMPTOMS.get(limit, ()))
 
     # With a ROCm build the driver lists nothing, and limits on the devices go unchecked.
@@ -96,12 +96,12 @@ def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstac
             wanted, found = size(requirement.memory), size(gpu["memory"])
             yield unmet("memory", f"needs {wanted}, GPU {gpu['index']} has {found}")
     for name, specifier in requirement.versions:
-        from packaging.specifiers import SpecifierSet
+        from packaging.specifiers import SpecifierSet  # Slow to import, and seldom needed.
 
         if name == "capability":
             versions = {f"GPU {gpu['index']} has": gpu["capability"] for gpu in used}
-        elif name == "cudnn":
-            versions = {"found": _facts(results, "cudnn-install").get("version")}
+        elif name in LIBRARIES:
+            versions = {"found": _facts(results, f"{name}-install").get("version")}
         else:
             versions = _cuda_versions(requirement, results)
         for owner, version in versions.items():
@@ -112,16 +112,12 @@ def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstac
 def _cuda_versions(requirement: Requirement, results: Results) -> dict[str, str | None]:
     """The CUDA of the frameworks that are needed, or else the driver's."""
     needed = {check.partition("-")[0] for check in requirement.check_ids()}
-    # CuPy's wheel runs on any minor version, and compiles its kernels with the NVRTC that it finds.
-    sources = (
-        ("torch was built for", {"torch", "cudnn"}, "torch-install", "cuda"),
-        ("CuPy compiles with NVRTC", {"cupy"}, "cupy-install", "nvrtc"),
-    )
-    in_use = {
-        owner: version
-        for owner, users, check_id, fact in sources
-        if needed & users and (version := _facts(results, check_id).get(fact))
-    }
+    in_use = {}
+    for framework in FRAMEWORKS:
+        words, fact = framework.cuda_in_use
+        version = _facts(results, f"{framework.name}-install").get(fact)
+        if version and needed.intersection(framework.operations):
+            in_use[f"{framework.title} {words}"] = version
     return in_use or {"the driver supports": _facts(results, "driver").get("cuda")}
 
 

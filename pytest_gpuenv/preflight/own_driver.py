@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
+from pytest_gpuenv.cuda.driver import Driver
+from pytest_gpuenv.cuda.runpath import driver_of
+from pytest_gpuenv.installs.loaded import mapped_files
 from pytest_gpuenv.model import BROKEN, CheckResult
-from pytest_gpuenv.probe.checks.loaded import mapped_files
-from pytest_gpuenv.probe.cuda.driver import Driver
 
 
 def overlooked_driver(results: Mapping[str, CheckResult], search: bool) -> str | None:
@@ -37,6 +38,4 @@ def overlooked_driver(results: Mapping[str, CheckResult], search: bool) -> str |
 
 @lru_cache(maxsize=1)
 def _driver_of(libraries: frozenset[str]) -> str | None:
-    from pytest_gpuenv.probe.cuda.runpath import driver_of
-
     return driver_of(map(Path, sorted(libraries)))

@@ -9,8 +9,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_gpuenv.checks import Check
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe.api import Check
 from pytest_gpuenv.probe.client import Client, Progress
 from pytest_gpuenv.probe.protocol import Plan
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
+from pytest_gpuenv.frameworks import LIBRARIES
+
 POLICIES = ("auto", "skip", "xfail", "try")
-_KEYWORDS = ("devices", "memory", "capability", "cuda", "cudnn", "policy")
+_VERSIONED = ("capability", "cuda", *LIBRARIES)
+_KEYWORDS = ("devices", "memory", *_VERSIONED, "policy")
 _UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "b": 1}
 _UNITS |= {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40}
 
@@ -22,7 +25,7 @@ class RequirementError(ValueError):
 class Requirement:
     """All of ``checks``, at least one check from each group of ``any_of``, and the limits.
 
-    ``versions`` pairs "capability", "cuda" or "cudnn" with a version specifier.
+    ``versions`` pairs "capability", "cuda" or a library such as "cudnn" with a version specifier.
     """
 
     checks: tuple[str, ...] = ()
@@ -46,12 +49,13 @@ class Requirement:
     def check_ids(self) -> set[str]:
         """Return every check whose result may bear on this."""
         ids = {*self.checks, *(check for group in self.any_of for check in group)}
-        limited = {name for name, _ in self.versions}
-        if "cudnn" in limited:
-            ids.add("cudnn-install")
-        if self.devices > 1 or self.memory or limited - {"cudnn"}:
+        if self.devices > 1 or self.memory or any(n not in LIBRARIES for n, _ in self.versions):
             ids.add("device")
-        return ids
+        return ids.union(self.limited_installs())
+
+    def limited_installs(self) -> list[str]:
+        """Return the checks that measure the libraries whose version is limited."""
+        return [f"{name}-install" for name in LIBRARIES if name in dict(self.versions)]
 
 
 def from_arguments(
@@ -75,9 +79,7 @@ def from_arguments(
         devices=devices,
         memory=_bytes(kwargs["memory"]) if "memory" in kwargs else 0,
         versions=tuple(
-            (name, _specifier(name, kwargs[name]))
-            for name in ("capability", "cuda", "cudnn")
-            if name in kwargs
+            (name, _specifier(name, kwargs[name])) for name in _VERSIONED if name in kwargs
         ),
         policy=None if policy is None else str(policy),
     )
@@ -115,7 +117,7 @@ def _bytes(value: object) -> int:
 
 def _specifier(name: str, value: object) -> str:
     """A bare version is a minimum."""
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet  # Slow to import.
 
     problem = RequirementError(f"{name} must be a version limit such as '>=8.0', not {value!r}")
     if not isinstance(value, str) or not value.strip(", "):

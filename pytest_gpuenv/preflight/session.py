@@ -7,41 +7,44 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pytest_gpuenv.frameworks import OPERATIONS
 from pytest_gpuenv.model import CONTENTION, CheckResult
-from pytest_gpuenv.preflight.doubts import doubt_about
+from pytest_gpuenv.preflight.assessment import Assessment, assess
+from pytest_gpuenv.preflight.environment import ProcessEnvironment
+from pytest_gpuenv.preflight.false_alarms import why_false_alarm
+from pytest_gpuenv.preflight.import_order import examine_imports
 from pytest_gpuenv.preflight.own_driver import overlooked_driver
 from pytest_gpuenv.preflight.prober import Prober
-from pytest_gpuenv.preflight.surroundings import Surroundings
+from pytest_gpuenv.preflight.shared import SharedRun
 from pytest_gpuenv.probe.client import Client
 from pytest_gpuenv.probe.environment import digest
 from pytest_gpuenv.probe.registry import IMPORTS, with_needs
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Catalog
-    from pytest_gpuenv.preflight.assessment import Assessment
-    from pytest_gpuenv.preflight.shared import SharedRun
-
-_SPECULATION = ("driver", "nvml", "torch", "cudnn", "cupy")
+_SPECULATION = ("driver", "nvml", *OPERATIONS)
 _GLANCE_SECONDS = 2.0
 _RECHECK_SECONDS = 30.0
 
 
 class Preflight:
-    """``held_by_run`` says whether this run's own processes explain a busy or full GPU."""
+    """``held_by_run`` says whether this run's own processes explain a busy or full GPU.
+
+    It is None where no test will run in this process, which then has no say in any result.
+    """
 
     def __init__(
         self,
         prober: Prober,
         catalog: Callable[[], Catalog],
-        held_by_run: Callable[[str], bool],
+        held_by_run: Callable[[str], bool] | None = None,
         imports: Sequence[str] = (),
         init_first: bool = False,
     ) -> None:
         self.prober = prober
-        self.surroundings = Surroundings(prober.environ, prober.sys_path)
+        self.environment = ProcessEnvironment(prober.environ, prober.sys_path)
         self.assessment: Assessment | None = None
         self.shared: SharedRun | None = None
         self.measured: dict[str, CheckResult] = {}
@@ -49,7 +52,7 @@ class Preflight:
         self._held_by_run = held_by_run
         self._imports = imports
         self._init_first = init_first
-        self._fingerprint = self.surroundings.fingerprint()
+        self._fingerprint = self.environment.fingerprint()
         self._trials: dict[str, CheckResult] = {}
         self._asked: set[str] = set()
         self._head_start: Client | None = None
@@ -61,8 +64,6 @@ class Preflight:
 
     def join(self, run_id: str) -> None:
         """Share results with the run's other processes on this host."""
-        from pytest_gpuenv.preflight.shared import SharedRun
-
         self.shared = SharedRun(run_id)
         self.prober = replace(self.prober, device_lock=self.shared.device_lock)
 
@@ -142,11 +143,6 @@ class Preflight:
     def _complete(self, wanted: set[str]) -> None:
         if self._head_start:
             self._head_start.narrow(wanted)
-            # The diagnosis loads while the checks finish, and not after them.
-            import_module("pytest_gpuenv.preflight.assessment")
-            driver = self.driver_so_far()
-            if driver and driver.status == "passed" and wanted - {"driver", "nvml", "device"}:
-                import_module("pytest_gpuenv.diagnosis.install")
             self._head_start.wait(wanted, self.prober.progress)
             self.measured.update(self._head_start.results)
             self._end_head_start()
@@ -156,8 +152,6 @@ class Preflight:
             self.measured.update(self.prober.run(wanted, self.measured.values()))
         device = self.measured.get("device")
         if self._imports and device and device.status == "passed" and IMPORTS not in self.measured:
-            from pytest_gpuenv.preflight.import_order import examine_imports
-
             self.measured[IMPORTS] = examine_imports(
                 self._imports, self._init_first, self.prober, self.measured
             )
@@ -170,42 +164,45 @@ class Preflight:
         return bool(device.facts["working"] < min(self.prober.devices, visible))
 
     def _assess(self) -> Assessment:
-        from pytest_gpuenv.preflight.assessment import assess
-
         # What the head start happened to finish is left out, so that reports repeat exactly.
         shown = [*with_needs(self._asked, self.prober.checks), IMPORTS]
         results = {key: self.measured[key] for key in shown if key in self.measured}
-        builds = self.surroundings.builds
+        builds = self.environment.builds
         assessment = assess(results, builds, self.prober, self._catalog, self._trials)
-        judged = self.assessment.results if self.assessment else {}
-        doubts = {
-            key: f"{doubt} ({result.reason})"
-            for key, result in assessment.results.items()
-            if key not in judged
-            and (doubt := doubt_about(result, self.prober, self._imports, self._in_the_way))
-        }
-        if doubts:
-            self.measured |= {key: CheckResult(key, "inconclusive", doubts[key]) for key in doubts}
+        if false_alarms := self._false_alarms(assessment):
+            self.measured |= false_alarms
             return self._assess()
         self.assessment = assessment
         return assessment
 
+    def _false_alarms(self, assessment: Assessment) -> dict[str, CheckResult]:
+        judged = self.assessment.results if self.assessment else {}
+        return {
+            key: CheckResult(key, "inconclusive", f"{why} ({result.reason})")
+            for key, result in assessment.results.items()
+            if self._held_by_run
+            and key not in judged
+            and (why := why_false_alarm(result, self.prober, self._imports, self._in_the_way))
+        }
+
     def _in_the_way(self, cause: str) -> bool:
         # Once tests are running, nothing can show that they are not the ones using the GPU.
-        return (self._tests_have_begun and cause in CONTENTION) or self._held_by_run(cause)
+        if self._tests_have_begun and cause in CONTENTION:
+            return True
+        return bool(self._held_by_run and self._held_by_run(cause))
 
     def _follow_environment(self) -> None:
         """Start over if a conftest has changed what a probe would see."""
         if self._tests_have_begun:
             return
-        now = self.surroundings
+        now = self.environment
         now.refresh()
         self.prober = replace(self.prober, environ=now.environ, sys_path=now.sys_path)
         if (fingerprint := now.fingerprint()) != self._fingerprint:
             self._start_over(fingerprint)
 
     def _overlooked_driver(self) -> str | None:
-        if self.prober.driver_file:
+        if self.prober.driver_file or self._held_by_run is None:
             return None
         return overlooked_driver(self.measured, search=not self._tests_have_begun)
 

@@ -35,7 +35,7 @@ class SharedRun:
     @contextmanager
     def turn(self, fingerprint: str, **tables: MutableMapping[str, CheckResult]) -> Iterator[None]:
         """Fill the tables with what others measured, and afterwards share what was added."""
-        from filelock import FileLock
+        from filelock import FileLock  # Slow to import, and needed only under xdist.
 
         path = self._folder / f"{fingerprint}.json"
         with FileLock(path.with_suffix(".lock")):

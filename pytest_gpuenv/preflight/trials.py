@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_gpuenv.installs.paths import python_path
 from pytest_gpuenv.model import CheckResult, Finding, Fix
 from pytest_gpuenv.preflight.prober import Prober
-from pytest_gpuenv.probe.environment import changed, digest, python_path
+from pytest_gpuenv.probe.environment import changed, digest
 
 MAX_TRIALS = 4
 

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from pytest_gpuenv.checks import Check
+from pytest_gpuenv.frameworks import find_build
+from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.probe import needs
-from pytest_gpuenv.probe.api import Check
-from pytest_gpuenv.probe.builds import Build, find_build
 from pytest_gpuenv.probe.cache import Cache
 from pytest_gpuenv.probe.processes import is_running
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Plan, Workspace

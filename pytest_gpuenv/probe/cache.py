@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from pytest_gpuenv.checks import Check
+from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe.api import Check
-from pytest_gpuenv.probe.builds import Build
 from pytest_gpuenv.probe.environment import digest, probe_variables
 from pytest_gpuenv.probe.protocol import Plan
 from pytest_gpuenv.probe.registry import BUILT_IN
@@ -38,7 +38,7 @@ def applies(check: Check, plan: Plan) -> bool:
 
 def files_in_use() -> list[str]:
     """List what this process has loaded, and the neighbours that it might load later."""
-    import psutil
+    import psutil  # Slow to import, and not needed on a hit.
 
     try:
         mapped = {Path(region.path) for region in psutil.Process().memory_maps()}

@@ -7,12 +7,12 @@ import os
 import sys
 import warnings
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from pytest_gpuenv.checks import Check, CheckFailed, Probe, load_target
+from pytest_gpuenv.frameworks import installed_builds
 from pytest_gpuenv.probe import cache
-from pytest_gpuenv.probe.api import Check, CheckFailed, Probe
 from pytest_gpuenv.probe.processes import tie_to_parent
 from pytest_gpuenv.probe.protocol import Journal, Plan, Workspace
 
@@ -36,14 +36,13 @@ def run_check(check: Check, plan: Plan, journal: Journal) -> None:
         journal.append({"status": "inconclusive", "reason": reason})
         return
     try:
-        module, _, name = check.target.partition(":")
-        function = getattr(import_module(module), name)
+        function = load_target(check.target)
     except Exception as error:
         reason = f"cannot load {check.target}: {type(error).__name__}: {error}"
         journal.append({"status": "inconclusive", "reason": reason})
         return
     try:
-        found = function(Probe(send, plan.devices), *check.arguments)
+        found = function(Probe(send, plan.devices, installed_builds()), *check.arguments)
     except CheckFailed as error:
         journal.append({"status": error.status, "reason": error.reason, "cause": error.cause})
     except Exception as error:

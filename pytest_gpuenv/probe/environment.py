@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
-from pathlib import Path
+
+from pytest_gpuenv.frameworks import FRAMEWORKS
 
 # The loader reads these once, when a process starts.
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
@@ -23,25 +23,21 @@ _REPORTED = (
     "CUDA_MODULE_LOADING",
     "CUDA_PATH",
     "CUDA_VISIBLE_DEVICES",
-    "CUDNN_PATH",
     "HIP_VISIBLE_DEVICES",
     "NVIDIA_DRIVER_CAPABILITIES",
     "NVIDIA_TF32_OVERRIDE",
     "NVIDIA_VISIBLE_DEVICES",
-    "PYTORCH_ALLOC_CONF",
-    "PYTORCH_CUDA_ALLOC_CONF",
     "ROCR_VISIBLE_DEVICES",
+    *(name for framework in FRAMEWORKS for name in framework.variables),
 )
 _STEERING_PREFIXES = (
     "CUBLAS",
     "CUDA_",
-    "CUDNN_",
-    "CUPY_",
     "HIP_",
     "HSA_",
     "NVIDIA_",
     "ROCM_",
-    "TORCH_CUDNN",
+    *(prefix for framework in FRAMEWORKS for prefix in framework.variable_prefixes),
 )
 # Frameworks set this when they start, and it changes no result.
 _SET_BY_FRAMEWORKS = frozenset({"CUDA_MODULE_LOADING"})
@@ -61,12 +57,6 @@ def probe_variables(environ: Mapping[str, str]) -> dict[str, str]:
         if (name in _REPORTED or name.startswith(_STEERING_PREFIXES))
         and name not in _SET_BY_FRAMEWORKS
     }
-
-
-def python_path(environ: Mapping[str, str]) -> dict[str, Path]:
-    """Return each entry of PYTHONPATH, with the folder that it names."""
-    entries = environ.get("PYTHONPATH", "").split(os.pathsep)
-    return {entry: Path(entry).resolve() for entry in entries}
 
 
 def without_coverage(environ: Mapping[str, str]) -> dict[str, str]:

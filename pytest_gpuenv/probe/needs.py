@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pytest_gpuenv.checks import Check
+from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
+from pytest_gpuenv.frameworks import LIBRARIES
+from pytest_gpuenv.installs.builds import abandoned_record
+from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import BROKEN, USABLE, CheckResult
-from pytest_gpuenv.probe.api import Check
-from pytest_gpuenv.probe.builds import Build, abandoned_record
-from pytest_gpuenv.probe.registry import NVIDIA_ONLY
-
-# These use torch where it has CUDA, and the library itself where it has not.
-_FRAMEWORK_OPTIONAL = frozenset({"cudnn-install", "cudnn"})
 
 
 def blocked(
@@ -79,7 +78,7 @@ def _any_device_is(quality: str, results: Mapping[str, CheckResult]) -> bool:
 
 def missing(check: Check, build: Build | None) -> CheckResult | None:
     """Return the check's result if its framework is not there or has no GPU code."""
-    if check.framework is None or check.id in _FRAMEWORK_OPTIONAL:
+    if check.framework is None or check.id.removesuffix("-install") in LIBRARIES:
         return None
     if build is None and (record := abandoned_record(check.framework)):
         name, _, version = record.stem.rpartition("-")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -88,8 +89,6 @@ def spawn(command: Sequence[str], stderr: Path) -> Child:
 def tie_to_parent(parent: int) -> None:
     """Have the kernel kill this process when its parent dies, where the kernel can."""
     if sys.platform == "linux":
-        import ctypes
-
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
         if os.getppid() != parent:
             os._exit(1)

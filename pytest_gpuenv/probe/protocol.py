@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_gpuenv.checks import Check
 from pytest_gpuenv.model import CheckResult, Value
-from pytest_gpuenv.probe.api import Check
 
 POLL_SECONDS = 0.005
 

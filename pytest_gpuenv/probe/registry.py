@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
-from pytest_gpuenv.probe.api import Check
+from pytest_gpuenv.checks import Check
+from pytest_gpuenv.cuda.checks import CHECKS
+from pytest_gpuenv.frameworks import FRAMEWORKS
 
-_CHECKS = "pytest_gpuenv.probe.checks"
-
-NVIDIA_ONLY = ("driver", "device")
-"""The checks that a ROCm build does without."""
-OPERATIONS = ("torch", "cudnn", "cupy")
-"""The checks that do a framework's work on the device. Each has its ``-install`` check."""
 IMPORTS = "imports"
 """The id of the check that ``gpu_imports`` adds."""
 
 BUILT_IN: Mapping[str, Check] = {
-    check.id: check
-    for check in (
-        Check("driver", f"{_CHECKS}.driver:check", uses_device=False),
-        Check("nvml", f"{_CHECKS}.nvml:check", uses_device=False),
-        Check("device", f"{_CHECKS}.device:check", ("driver",)),
-        Check("torch-install", f"{_CHECKS}.torch_install:check", (), "torch", uses_device=False),
-        Check("torch", f"{_CHECKS}.torch_ops:check", ("device", "torch-install"), "torch"),
-        Check("cudnn-install", f"{_CHECKS}.cudnn_install:check", (), "torch", uses_device=False),
-        Check("cudnn", f"{_CHECKS}.cudnn_ops:check", ("device", "cudnn-install"), "torch"),
-        Check("cupy-install", f"{_CHECKS}.cupy_install:check", (), "cupy", uses_device=False),
-        Check("cupy", f"{_CHECKS}.cupy_ops:check", ("device", "cupy-install"), "cupy"),
-    )
+    check.id: check for check in (*CHECKS, *(check for each in FRAMEWORKS for check in each.checks))
 }
 
 
@@ -61,13 +45,3 @@ def with_needs(ids: Iterable[str], checks: Mapping[str, Check]) -> list[str]:
         if check.id in wanted:
             wanted.update(check.needs)
     return [check_id for check_id in checks if check_id in wanted]
-
-
-def imports_check(*steps: str) -> Check:
-    """Return a check that takes the steps in order; see ``checks.imports``."""
-    return Check(IMPORTS, f"{_CHECKS}.imports:check", ("device",), arguments=steps)
-
-
-def after_import(check: Check, module: str) -> Check:
-    """Return the same check, made in a process that has imported ``module``."""
-    return replace(check, target=f"{_CHECKS}.imports:after", arguments=(module, check.target))

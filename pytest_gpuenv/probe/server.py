@@ -17,10 +17,11 @@ from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 
+from pytest_gpuenv.checks import Check
+from pytest_gpuenv.cuda.driver import Driver
 from pytest_gpuenv.probe import child, processes
 from pytest_gpuenv.probe.agenda import Agenda
 from pytest_gpuenv.probe.alarm import Alarm
-from pytest_gpuenv.probe.api import Check
 from pytest_gpuenv.probe.attempt import Attempt
 from pytest_gpuenv.probe.needs import has_exclusive_gpu
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Workspace, python_command
@@ -155,7 +156,7 @@ class Server:
         if not (check.uses_device and self._device_lock):
             yield
             return
-        from filelock import FileLock, Timeout
+        from filelock import FileLock, Timeout  # Slow to import, and seldom needed.
 
         lock = FileLock(self._device_lock)
         while not lock.is_locked and self._agenda.is_pending(check):
@@ -177,8 +178,6 @@ def _import_quickly(framework: str) -> None:
 
 def _import_started_cuda() -> bool:
     """Children forked after cuInit would all fail, through no fault of the machine."""
-    from pytest_gpuenv.probe.cuda.driver import Driver
-
     driver = Driver.loaded()
     return driver is not None and driver.is_initialised()
 

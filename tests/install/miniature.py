@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuenv.diagnosis.case import Case
+from pytest_gpuenv.machine import Machine
 
 PARTS = {
     "graph": "cudnnGraphVersionCheck",
@@ -130,6 +130,6 @@ class Miniature:
     def text(self, **variables):
         return " ".join(self.run(**variables).stdout.split())
 
-    def case(self, **variables):
+    def machine(self, **variables):
         environ = {key: str(value) for key, value in variables.items()}
-        return Case({}, {}, environ, (str(self.site),), sys.executable)
+        return Machine({}, {}, environ, (str(self.site),), sys.executable)

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from pytest_gpuenv.diagnosis.install import describe_missing, elf, loader, variables
+from pytest_gpuenv.installs import elf, loader, variables
+from pytest_gpuenv.installs.missing import describe_missing
 from pytest_gpuenv.model import Finding, Fix
 from tests.install.miniature import compile_library
 
@@ -32,7 +33,7 @@ def test_damage(mini, change, state):
     assert elf.damage(path) is None
     path.write_bytes(change(path.read_bytes()))
     assert elf.damage(path).startswith(state)
-    assert describe_missing(str(path), mini.case()) == f"{path} {elf.damage(path)}"
+    assert describe_missing(str(path), mini.machine()) == f"{path} {elf.damage(path)}"
 
 
 def test_a_cut_that_the_loader_does_not_notice_is_no_damage(mini):
@@ -65,47 +66,47 @@ def test_no_mangled_header_makes_the_readers_raise(mini, tmp_path):
 
 def test_a_pipe_is_not_opened(mini, tmp_path):
     os.mkfifo(pipe := tmp_path / "libpipe.so")
-    assert describe_missing(str(pipe), mini.case()) == f"{pipe} is not a regular file"
+    assert describe_missing(str(pipe), mini.machine()) == f"{pipe} is not a regular file"
 
 
 def test_dangling_link(mini, tmp_path):
     (tmp_path / "libcudnn.so.7").symlink_to("libcudnn.so.7.0.3")
-    said = describe_missing("libcudnn.so.7", mini.case(LD_LIBRARY_PATH=tmp_path))
+    said = describe_missing("libcudnn.so.7", mini.machine(LD_LIBRARY_PATH=tmp_path))
     assert said == f"{tmp_path}/libcudnn.so.7 is a dangling link to libcudnn.so.7.0.3"
 
 
 def test_another_major_is_there_instead(mini):
     there = mini.library("libcudnn.so.9")
     wanted = there.with_name("libcudnn.so.5")
-    said = describe_missing(str(wanted), mini.case())
+    said = describe_missing(str(wanted), mini.machine())
     assert said == f"{wanted} does not exist; there is only {there}"
 
 
 def test_library_outside_the_search_path(mini, tmp_path):
     folder = compile_library(tmp_path / "cuda/lib64/libcuwhat.so.1", "").parent
-    said = describe_missing("libcuwhat.so.1", mini.case(CUDA_HOME=folder.parent))
+    said = describe_missing("libcuwhat.so.1", mini.machine(CUDA_HOME=folder.parent))
     assert said == f"libcuwhat.so.1 is not on the search path; there is one in {folder}"
 
 
 def test_dependency_that_does_not_load(mini, tmp_path):
     needed = compile_library(tmp_path / "libneeded.so.1", "")
     path = compile_library(tmp_path / "libcudnn.so.7", "", needed)
-    assert describe_missing(str(path), mini.case()) is None
+    assert describe_missing(str(path), mini.machine()) is None
     needed.write_bytes(b"")
-    said = describe_missing(str(path), mini.case())
+    said = describe_missing(str(path), mini.machine())
     assert said == f"{path} is there, but needs libneeded.so.1: {needed} is empty"
 
 
 @pytest.mark.parametrize("name", ["", "a\0b", "x" * 5000, "/" + "x" * 5000, "lib[*.so", "/", "**"])
 def test_any_name_gives_one_line_or_none(mini, name):
-    assert "\n" not in (describe_missing(name, mini.case()) or "")
+    assert "\n" not in (describe_missing(name, mini.machine()) or "")
 
 
 def test_dropping_covers_every_entry_that_leads_to_the_file(mini, tmp_path):
     path = mini.root / "old/nccl/libnccl.so.2"
     (tmp_path / "alias").symlink_to(path.parent)
     search = f"{path.parent}:/keep:{tmp_path}/alias"
-    case = mini.case(LD_PRELOAD=f"libm.so.6 {path}", LD_LIBRARY_PATH=search)
+    case = mini.machine(LD_PRELOAD=f"libm.so.6 {path}", LD_LIBRARY_PATH=search)
     fix = variables.drop_entry_fix(path, case)
     assert fix.environment == {"LD_PRELOAD": "libm.so.6", "LD_LIBRARY_PATH": "/keep"}
     assert variables.drop_entry_fix(mini.library("libcudnn.so.9"), case) is None
@@ -114,7 +115,7 @@ def test_dropping_covers_every_entry_that_leads_to_the_file(mini, tmp_path):
 def test_provenance_reads_a_version_from_the_files_name(mini, tmp_path):
     real = compile_library(tmp_path / "libcuda.so.1", "").rename(tmp_path / "libcuda.so.580.95.05")
     (tmp_path / "libcuda.so.1").symlink_to(real)
-    said = loader.provenance(real, mini.case(LD_LIBRARY_PATH=tmp_path))
+    said = loader.provenance(real, mini.machine(LD_LIBRARY_PATH=tmp_path))
     assert said == f"{real} (no known package, version 580.95.05; found by LD_LIBRARY_PATH)"
 
 
@@ -130,7 +131,7 @@ def test_provenance_reads_a_version_from_the_files_name(mini, tmp_path):
     ],
 )
 def test_no_findings_fix_undoes_anothers(mini, changes, joined):
-    case = mini.case(LD_LIBRARY_PATH="/old;/keep", LD_PRELOAD="a b")
+    case = mini.machine(LD_LIBRARY_PATH="/old;/keep", LD_PRELOAD="a b")
     findings = [Finding("", "", "", (), (Fix("Do.", environment=each),)) for each in changes]
     for finding in variables.with_agreeing_fixes(findings, case):
         assert finding.fixes[0].environment == joined

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_gpuenv.probe.cuda import devices, driver
+from pytest_gpuenv.cuda import devices, driver
 
 C_TYPES = {
     "int": ctypes.c_int,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.cudnn_handle import handle_finding
+from pytest_gpuenv.frameworks.torch.cudnn.handle import handle_findings
+from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import CheckResult
 
 GIB = 1 << 30
@@ -18,7 +18,7 @@ def finding(free=15 * GIB, last_error="", cudnn_cuda="13.0", device="passed"):
         CheckResult("cudnn-install", "passed", facts=install),
         CheckResult("cudnn", "failed", cause="cudnn-not-initialized", facts=failure),
     ]
-    return handle_finding(Case({result.id: result for result in results}, {}, {}, (), "python"))
+    return next(handle_findings(Machine({result.id: result for result in results}), ()), None)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pytest_gpuenv.diagnosis.machine import gpu_fit
-from pytest_gpuenv.probe.api import CheckFailed
-from pytest_gpuenv.probe.checks import reference
+from pytest_gpuenv.checks import CheckFailed
+from pytest_gpuenv.cuda import reference
+from pytest_gpuenv.cuda.findings.fit import gpu_fit
 from tests.simulator import NEIGHBOUR_PID
 
 

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from pytest_gpuenv.probe.cuda import host
+from pytest_gpuenv.cuda import host
 from tests.simulator import NEIGHBOUR_PID, uuid
 
 without_gpu = pytest.mark.skipif(host.has_hardware(host.ROOT), reason="this machine has a GPU")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_gpuenv.diagnosis.memory import Baseline, Owners, releasable, usages
+from pytest_gpuenv.triage.memory import Baseline, Owners, releasable, usages
 
 GIB = 1 << 30
 PYTEST, CHILD, UNKNOWN, NAMED = 10, 11, 9000, 20

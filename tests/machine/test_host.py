@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.machine import machine_findings
+from pytest_gpuenv.checks import CheckFailed
+from pytest_gpuenv.cuda import host
+from pytest_gpuenv.cuda.checks.driver import load_failure, no_device_failure
+from pytest_gpuenv.cuda.findings.driver import driver_finding
+from pytest_gpuenv.cuda.nvml import is_our_pid
+from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe.api import CheckFailed
-from pytest_gpuenv.probe.checks.driver import load_failure, no_device_failure
-from pytest_gpuenv.probe.cuda import host
-from pytest_gpuenv.probe.cuda.nvml import is_our_pid
 
 pytestmark = pytest.mark.skipif(host.has_hardware(host.ROOT), reason="a real driver would be found")
 
@@ -51,14 +51,14 @@ def lay_out(root, files):
 def diagnosed(root, failure, facts, environ):
     """Return the status, and the finding or else the check's own failure."""
     result = CheckResult("driver", failure.status, failure.reason, failure.cause, facts=facts)
-    case = Case({"driver": result}, {}, environ, (), sys.executable)
-    return failure.status, next(iter(machine_findings(case, root)), failure)
+    machine = Machine({"driver": result}, {}, environ, (), sys.executable)
+    return failure.status, driver_finding(machine, root) or failure
 
 
 @pytest.fixture(autouse=True)
 def _no_nvml(monkeypatch):
     """The made-up hosts must not see this machine's GPUs."""
-    monkeypatch.setattr("pytest_gpuenv.probe.cuda.nvml.count_gpus", lambda: 0)
+    monkeypatch.setattr("pytest_gpuenv.cuda.nvml.count_gpus", lambda: 0)
 
 
 def without_libcuda(root, **environ):

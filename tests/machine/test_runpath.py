@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_gpuenv.probe.builds import Build
-from pytest_gpuenv.probe.cuda import runpath
+from pytest_gpuenv.cuda import runpath
+from pytest_gpuenv.machine import Build
 from tests.install.miniature import compile_library
 
 
@@ -32,12 +32,9 @@ def test_the_path_of_a_needed_library_counts(tmp_path, libraries):
 
 
 @pytest.mark.parametrize(("backend", "found"), [(None, True), ("cpu", True), ("cuda", False)])
-def test_nixos_folder_is_not_taken_for_a_wheel_that_would_miss_it(
-    tmp_path, monkeypatch, backend, found
-):
+def test_nixos_folder_is_not_taken_for_a_wheel_that_would_miss_it(tmp_path, backend, found):
     driver = tmp_path / "run/opengl-driver/lib/libcuda.so.1"
     driver.parent.mkdir(parents=True)
     driver.touch()
     builds = {"torch": Build(str(tmp_path / "torch"), backend=backend)} if backend else {}
-    monkeypatch.setattr(runpath, "installed_builds", lambda: builds)
-    assert runpath.driver_of_frameworks(tmp_path) == (str(driver) if found else None)
+    assert runpath.driver_of_frameworks(builds, tmp_path) == (str(driver) if found else None)

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from pytest_gpuenv.diagnosis.case import Case
-from pytest_gpuenv.diagnosis.install import install_findings
+from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import CheckResult
+from pytest_gpuenv.preflight.diagnosers import root_causes
 from tests.real.installs import only_finding, statuses
 
 AARCH64 = b"\xb7\x00"
@@ -100,11 +100,11 @@ def test_engines_on_the_library_path_are_blamed_once_a_convolution_fails(sound, 
 
     checks = sound.check("--no-device", LD_LIBRARY_PATH=old)["checks"]
     results = {check["id"]: CheckResult.from_data(check) for check in checks}
-    case = Case(results, {}, {"LD_LIBRARY_PATH": str(old)}, (), str(sound.python))
+    machine = Machine(results, {}, {"LD_LIBRARY_PATH": str(old)}, (), str(sound.python))
     results["cudnn"] = CheckResult("cudnn", "failed", cause="out-of-memory")
-    assert install_findings(case) == []
+    assert root_causes(machine) == []
     results["cudnn"] = CheckResult("cudnn", "failed", cause="cudnn-no-engine")
-    (finding,) = install_findings(case)
+    (finding,) = root_causes(machine)
     assert (finding.check, finding.cause) == ("cudnn", "cudnn-sublibrary")
     assert str(old) in finding.reason
     assert finding.fixes[0].environment == {"LD_LIBRARY_PATH": None}

@@ -5,12 +5,14 @@ import subprocess
 
 import pytest
 
-from pytest_gpuenv.probe.cuda import kernel
+from pytest_gpuenv.cuda import kernel
 
 PRELUDE = """
-from pytest_gpuenv.probe.api import CheckFailed, Probe
-from pytest_gpuenv.probe.checks import cudnn_ops, cupy_ops, torch_ops
-from pytest_gpuenv.probe.cuda import driver, kernel
+from pytest_gpuenv.checks import CheckFailed, Probe
+from pytest_gpuenv.frameworks.cupy import operation_check as cupy_ops
+from pytest_gpuenv.frameworks.torch import operation_check as torch_ops
+from pytest_gpuenv.frameworks.torch.cudnn import operation_check as cudnn_ops
+from pytest_gpuenv.cuda import driver, kernel
 probe = Probe(lambda event: print(*event.values()))
 
 def attempt(function, *arguments):
@@ -201,7 +203,7 @@ print(nvrtc.getPTX(program).decode().rstrip("\\0"))
 def test_real_drivers_export_what_the_binding_declares(sound, drivers, name):
     program = """
 print(driver.Driver.loaded())
-library = driver.Driver.load()
+library = driver.Driver.load({})
 print([name for name in driver._SIGNATURES if not library.has(name)])
 print(driver.Driver.loaded().is_initialised(), library.error_name(34), library.error_name(304))
 """

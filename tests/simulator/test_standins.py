@@ -10,10 +10,11 @@ from tests import standins
 
 CHECK = """
 import pkgutil
-from pytest_gpuenv.probe.api import Probe
+from pytest_gpuenv.checks import Probe
+from pytest_gpuenv.frameworks import installed_builds
 from pytest_gpuenv.probe.registry import BUILT_IN
 for name in {!r}.split():
-    print(pkgutil.resolve_name(BUILT_IN[name].target)(Probe(lambda message: None)))
+    print(pkgutil.resolve_name(BUILT_IN[name].target)(Probe(lambda _: None, 1, installed_builds())))
 """
 
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_gpuenv.diagnosis.consequences import MACHINE_CAUSES, POISON_CAUSES, explaining_check
 from pytest_gpuenv.hooks.standing import Standing
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
 from pytest_gpuenv.probe.registry import with_needs
 from pytest_gpuenv.triage import excuse, messages
+from pytest_gpuenv.triage.consequences import MACHINE_CAUSES, POISON_CAUSES, explaining_check
 from pytest_gpuenv.triage.errors import Error
 from pytest_gpuenv.triage.imports import imported_by_the_suite
 
@@ -58,7 +58,7 @@ class Attribution:
         state, own = self._state, self._standing and self._standing.obstacle
         if (missing := _NOT_INSTALLED.match(text)) and self._was_asked_for(missing[1]):
             results = state.measure([f"{missing[1]}-install"]).results
-            is_there = missing[1] in state.preflight.surroundings.builds
+            is_there = missing[1] in state.preflight.environment.builds
             return None if is_there else obstacle_of(results[f"{missing[1]}-install"], results)
         matches = state.match(text)
         if not matches or missing:
@@ -88,7 +88,7 @@ class Attribution:
         """Yield the checks that could show the same fault, the cheapest first."""
         if match.blame == "code" or match.id in POISON_CAUSES - MACHINE_CAUSES:
             return
-        used = [name for name in self._state.preflight.surroundings.builds if self._involves(name)]
+        used = [name for name in self._state.preflight.environment.builds if self._involves(name)]
         if "cudnn" in match.line.lower():
             used.append("cudnn")
         if match.blame == "environment" and match.id not in MACHINE_CAUSES:

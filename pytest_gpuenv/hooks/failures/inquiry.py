@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_gpuenv.diagnosis.consequences import MACHINE_CAUSES, MEMORY_CAUSES, POISON_CAUSES
-from pytest_gpuenv.diagnosis.facts import driver_file_facts
+from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.failures.notes import compose
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.model import Failure, Finding, Fix
+from pytest_gpuenv.preflight.facts import driver_file_facts
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
 from pytest_gpuenv.triage import excuse, messages
+from pytest_gpuenv.triage.consequences import MACHINE_CAUSES, MEMORY_CAUSES, POISON_CAUSES
 from pytest_gpuenv.triage.errors import Error, describe
 
 if TYPE_CHECKING:
@@ -242,20 +243,12 @@ class Inquiry:
         if seen:
             self._here[:0] = seen.lines
             self._facts = seen.facts
-        self._here += self._cudnn_lines(match)
+        machine = state.measure([]).machine
+        self._here += [line for each in FRAMEWORKS for line in each.remarks_on(match.id, machine)]
         if not self.obstacle and (library := _NOT_LOADED.search(match.line)):
-            from pytest_gpuenv.diagnosis.install import describe_missing
+            from pytest_gpuenv.installs.missing import describe_missing
 
-            self._here += filter(None, [describe_missing(library[1], state.measure([]).case)])
-
-    def _cudnn_lines(self, match: Match) -> list[str]:
-        assessment = self._state.measure([])
-        if not match.id.startswith("cudnn-") or "cudnn-install" not in assessment.results:
-            return []
-        from pytest_gpuenv.diagnosis.install import cudnn_remarks
-
-        passed = f"cuDNN {assessment.facts.get('cudnn', '')} passed its check in this run."
-        return [passed] * bool(assessment.facts.get("cudnn_ok")) + cudnn_remarks(assessment.case)
+            self._here += filter(None, [describe_missing(library[1], machine)])
 
     def _advised(self, failure: Failure, cause: str) -> Conclusion:
         state = self._state

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import os
 
-from pytest_gpuenv.diagnosis.consequences import MEMORY_CAUSES
-from pytest_gpuenv.diagnosis.memory import (
+from pytest_gpuenv.frameworks import meters
+from pytest_gpuenv.hooks.failures import processes
+from pytest_gpuenv.hooks.failures.sampling import Observation, Sampler
+from pytest_gpuenv.hooks.state import RunState
+from pytest_gpuenv.model import CheckResult
+from pytest_gpuenv.text import size
+from pytest_gpuenv.triage.consequences import MEMORY_CAUSES
+from pytest_gpuenv.triage.memory import (
     Baseline,
     Holding,
     Owners,
@@ -14,12 +20,6 @@ from pytest_gpuenv.diagnosis.memory import (
     requested_bytes,
     usages,
 )
-from pytest_gpuenv.hooks.failures import processes
-from pytest_gpuenv.hooks.failures.sampling import Observation, Sampler
-from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks, cached_by_frameworks
-from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.text import size
 
 _HOLDERS = {
     "this-test": "this test holds",
@@ -40,7 +40,7 @@ class MemoryWitness:
 
     def note_baseline(self) -> None:
         context = self._state.context
-        if amounts := allocated_by_frameworks(context):
+        if amounts := meters.allocated(context):
             self._between_tests = Baseline(sum(amounts.values()))
         else:
             self._between_tests = Baseline(context.used_memory() or 0, device_wide=True)
@@ -92,7 +92,7 @@ class MemoryWitness:
         own |= processes.left_by_tests(state.initial_environ) - siblings
         users = set(filter(processes.may_use_cuda, (own | siblings) - {pid}))
         users |= {pid} if state.context.holds_context() else set()
-        caches = releasable(cached_by_frameworks(state.context), error)
+        caches = releasable(meters.cached(state.context), error)
         owners = Owners(pid, own, siblings, users, self._between_tests, caches)
         devices = driver.facts.get("devices", []) if driver else []
         found = usages(devices, gpus, owners)

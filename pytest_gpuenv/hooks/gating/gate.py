@@ -71,7 +71,7 @@ class Gate:
             pytest.exit("--gpu-require is not met")
 
     def _read_requirements(self, session: pytest.Session) -> set[Requirement]:
-        self._state.preflight.surroundings.refresh()
+        self._state.preflight.environment.refresh()
         self._readings = self._reader.read_all(session.items)
         distinct = {id(reading): reading.requirement for reading in self._readings.values()}
         return set(filter(None, [self._reader.required, *distinct.values()]))

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import pytest
 
+from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.hooks.gating.globs import Glob
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError, from_arguments
-from pytest_gpuenv.probe.builds import FRAMEWORKS
 from pytest_gpuenv.text import some
 
-_PACKAGES = {"torch": "torch", "cupy": "cupy", "cupyx": "cupy"}
+_PACKAGES = {module: each.name for each in FRAMEWORKS for module in each.modules}
 _DEVICES_OF_MARK = {"gpu": 1, "cuda": 1, "multi_gpu": 2}
 _NAME = attrgetter("name")
 _CUDA_DEVICE = re.compile(r"cuda(?::(\d+))?")
@@ -117,7 +117,7 @@ class MarkReader:
 
     def _any_framework(self, item: pytest.Item, devices: int) -> Requirement:
         # A module may reach a ROCm build through the package that it tests.
-        builds = self._state.preflight.surroundings.builds
+        builds = self._state.preflight.environment.builds
         on_rocm = (name for name, build in builds.items() if build.backend == "rocm")
         checks = self._frameworks(item) or ("device", *on_rocm)
         return Requirement(any_of=(checks,), devices=devices)
@@ -151,7 +151,7 @@ def frameworks_of(module: ModuleType | None) -> tuple[str, ...]:
         else:
             home = kind.__module__
         found.add(_PACKAGES.get(str(home).partition(".")[0]))
-    return tuple(name for name in FRAMEWORKS if name in found)
+    return tuple(each.name for each in FRAMEWORKS if each.name in found)
 
 
 def _devices_needed(value: object) -> int:

@@ -28,7 +28,7 @@ class ForkWatch:
     def notice(self, suspect: str) -> None:
         if self._initialiser is None and self._context.initialised():
             self._initialiser = suspect
-            self._state.preflight.surroundings.cuda_has_started()
+            self._state.preflight.environment.cuda_has_started()
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         path = plugin.__dict__.get("__file__") if isinstance(plugin, ModuleType) else None

@@ -9,10 +9,9 @@ from collections.abc import Generator
 
 import pytest
 
+from pytest_gpuenv.frameworks import FRAMEWORKS, meters
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.hooks.watches.allocators import allocated_by_frameworks, allocated_by_process
-from pytest_gpuenv.hooks.watches.workspaces import Workspaces
 from pytest_gpuenv.model import Leak
 
 _DRIVER = "driver"
@@ -26,7 +25,7 @@ class LeakWatch:
         self._excused: Counter[str] = Counter()
         self._in_wide_fixture = False
         self._failed = False
-        self._workspaces = Workspaces()
+        self._overheads = {f.name: f.meter.new_overhead() for f in FRAMEWORKS if f.meter}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -72,11 +71,9 @@ class LeakWatch:
     def _read(self) -> dict[str, int]:
         context = self._state.context
         with self._state.shielded(disabling=False):
-            if amounts := allocated_by_frameworks(context):
-                if "torch" in amounts:
-                    amounts["torch"] -= self._workspaces.bytes(amounts["torch"])
-                return amounts
-            used = allocated_by_process(context)
+            if amounts := meters.allocated(context):
+                return {name: n - self._overheads[name](n) for name, n in amounts.items()}
+            used = context.allocated_by_process()
             # A device's total moves with every other process, sibling workers included.
             if used is None and not self._state.is_worker:
                 used = context.used_memory()

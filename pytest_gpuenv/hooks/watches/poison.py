@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
+from pytest_gpuenv.cuda.driver import NOT_READY, cause_of
 from pytest_gpuenv.hooks.ledger import News
 from pytest_gpuenv.hooks.standing import POISONING, STANDING, Poisoning, attach
 from pytest_gpuenv.hooks.state import RunState
-from pytest_gpuenv.probe.cuda.driver import NOT_READY, cause_of
 
 _MEMORY_SECONDS = 0.02
 _PATIENCE_SECONDS = 2.0

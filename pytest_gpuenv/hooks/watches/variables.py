@@ -62,7 +62,7 @@ class VariableWatch:
         strays = [change for change in self._changes if not change.is_meant_for(tests)]
         if not strays or not ids:
             return
-        state, surroundings = self._state, self._state.preflight.surroundings
+        state, surroundings = self._state, self._state.preflight.environment
         lacking = _shortfall(state.measure(ids, devices), devices)
         if not lacking:
             return

@@ -1,1 +1,0 @@
-"""Turns what was measured into findings."""

@@ -1,0 +1,62 @@
+"""The searches for faults that every framework's install goes through."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_gpuenv.cuda.findings.libcuda import driver_crash_faults
+from pytest_gpuenv.installs.files import file_faults
+from pytest_gpuenv.installs.install import Fault, Install
+from pytest_gpuenv.installs.modules import dependency_faults
+from pytest_gpuenv.installs.symbols import symbol_faults
+from pytest_gpuenv.installs.tree import Link, by_path
+
+
+def library_faults(install: Install, links: Sequence[Link]) -> list[Fault]:
+    """Find what is missing or damaged, among ``links`` and the files beside them."""
+    return file_faults([*links, *_altered(install, links)], install)
+
+
+def loading_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
+    """Explain a failed import whose libraries are all there."""
+    if install.is_broken:
+        yield from driver_crash_faults(install)
+        yield from symbol_faults(links, install)
+        yield from dependency_faults(install)
+
+
+def builtins_faults(install: Install) -> list[Fault]:
+    """NVRTC opens its builtins at the first compile, which a check may not reach."""
+    nvrtc = loaded_nvrtc(install)
+    if nvrtc is None or any("nvrtc-builtins" in path.name for path in install.loaded):
+        return []
+    package = install.owner(nvrtc)
+    listed = [f for f in package.libraries if "nvrtc-builtins.so" in f.name] if package else []
+    lost = [f for f in listed if package and (not f.exists() or package.is_altered(f))]
+    links = [Link(f.name, (nvrtc,), f if f.exists() else None) for f in lost]
+    if not links and (said := re.search(r"libnvrtc-builtins\.so[\d.]*\d", install.complaint)):
+        links = [Link(said[0], (nvrtc,), None)]
+    return file_faults(links, install)
+
+
+def loaded_nvrtc(install: Install) -> Path | None:
+    return next((p for p in install.loaded if re.match(r"libnvrtc\.|nvrtc64_", p.name)), None)
+
+
+def _altered(install: Install, links: Sequence[Link]) -> list[Link]:
+    """Return files outside the walk whose size is not the one that they were installed with.
+
+    After a pass these are the loaded ones: a cut file may fault only when its end is read.
+    After a failure they are those that are opened by path, which no walk leads to.
+    """
+    paths = install.loaded
+    if install.is_broken:
+        own = install.package.libraries if install.package and links else {}
+        nvrtc = [link.path for link in links if link.path and link.name.startswith("libnvrtc.")]
+        builtins = [path for file in nvrtc for path in file.parent.glob("libnvrtc-builtins.so.*")]
+        paths = [*own, *builtins]
+    walked = {link.path for link in links}
+    owned = ((path, install.owner(path)) for path in paths if path not in walked)
+    return [by_path(path) for path, owner in owned if owner and owner.is_altered(path)]

@@ -1,0 +1,114 @@
+"""What the rest of the plugin needs to know of a framework."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_gpuenv.checks import Check, load_target
+from pytest_gpuenv.cuda.own_context import OwnContext
+from pytest_gpuenv.machine import Build, Machine
+from pytest_gpuenv.model import CheckResult, Finding
+
+if TYPE_CHECKING:
+    from pytest_gpuenv.installs.install import Install
+
+Diagnoser = Callable[[Machine, Sequence[Finding]], Iterable[Finding]]
+"""Given the findings so far, returns more."""
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Reads a framework's allocator in pytest's process. It imports and initialises nothing.
+
+    Both readers return None unless the framework is imported and has started.
+    """
+
+    allocated: Callable[[OwnContext], int | None]
+    """The bytes in use."""
+    cached: Callable[[OwnContext], dict[int, int] | None]
+    """The bytes kept for reuse, by device."""
+    own_failure: str
+    """The words of an allocation that failed even after the cache was released."""
+    new_overhead: Callable[[], Callable[[int], int]] = lambda: lambda _allocated: 0
+    """Makes one run's reader of the allocated bytes that are no test's leak."""
+
+
+@dataclass(frozen=True, eq=False)
+class Framework:
+    """docs/frameworks.md shows how to add one. Patterns are the source of regular expressions."""
+
+    name: str
+    """Its top-level package, and the id of its operation's check."""
+    title: str
+    """What messages call it."""
+    modules: tuple[str, ...]
+    """The top-level packages that a test imports to use it."""
+    checks: tuple[Check, ...]
+    """In running order; see :func:`check_pair`."""
+    support_modules: tuple[str, ...] = ()
+    """Its other top-level packages, which a traceback may pass through."""
+    libraries: tuple[str, ...] = ()
+    """The ids of further pairs of its checks, which run even where it is absent.
+
+    An error line that has such a word implicates that check. The twin's ``version`` is a fact
+    for records, and a limit for requirements.
+    """
+    marks: tuple[str, ...] = ()
+    """pytest marks, each of which needs the check of the same id."""
+    gpu_only: bool = False
+    """Whoever imports it needs a GPU."""
+    variables: tuple[str, ...] = ()
+    """The variables that affect it, and that a report may show."""
+    variable_prefixes: tuple[str, ...] = ()
+    """Variables that start so affect it too, but may hold anything and are never shown."""
+
+    cuda_calls: str = ""
+    """A pattern for the dotted names of calls that reach the driver."""
+    gpu_queries: str = ""
+    """A pattern for the ends of the names of calls that ask whether there is a GPU."""
+    error_trailers: str = ""
+    """A pattern for the lines that it appends to every CUDA error."""
+
+    read_build: Callable[[Path], Build] = lambda folder: Build(str(folder))
+    """Tells how it was built from the files in its folder, since importing it takes seconds."""
+    start_cuda: Callable[[], None] | None = None
+    """Starts CUDA as a suite that imports it would, for ``gpu_imports`` and ``gpu_init_first``."""
+    cuda_in_use: tuple[str, str] = ("was built for", "cuda")
+    """For the ``cuda=`` limit: the words of a message, and the twin's fact that has the version."""
+    arch_variable: str = ""
+    """The variable that chooses the GPU architectures of a build from source."""
+    borrows_from: str = ""
+    """A framework without which it may not find its libraries."""
+    meter: Meter | None = None
+
+    installs: Mapping[str, Callable[[CheckResult, Machine], Install]] = field(default_factory=dict)
+    """By twin's id: says how to look for faults among that check's files and packages."""
+    diagnosers: tuple[Diagnoser, ...] = ()
+    """They explain what the faults of the driver, the GPU and the installs do not."""
+    remarks_on: Callable[[str, Machine], list[str]] = lambda _cause, _machine: []
+    """Lines for the note on a test that failed with this cause."""
+
+    @property
+    def operations(self) -> tuple[str, ...]:
+        """The ids of its checks that do work on the device."""
+        return (self.name, *self.libraries)
+
+
+def check_pair(check_id: str, framework: str, package: str) -> tuple[Check, Check]:
+    """Return the checks in a package's ``install_check.py`` and ``operation_check.py``."""
+    twin = f"{check_id}-install"
+    return (
+        Check(twin, f"{package}.install_check:check", (), framework, uses_device=False),
+        Check(check_id, f"{package}.operation_check:check", ("device", twin), framework),
+    )
+
+
+def deferred(target: str) -> Callable[..., Any]:
+    """Return a function that imports ``"module:function"`` only when it is called.
+
+    Every probe imports the table of frameworks, and needs none of the code that diagnoses.
+    """
+    return lambda *arguments: load_target(target)(*arguments)

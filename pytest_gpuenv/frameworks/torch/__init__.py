@@ -1,0 +1,37 @@
+"""PyTorch, and the cuDNN that it brings."""
+
+from pytest_gpuenv.frameworks.framework import Framework, check_pair, deferred
+from pytest_gpuenv.frameworks.torch.build import read_build
+from pytest_gpuenv.frameworks.torch.meter import METER
+
+_CUDNN = f"{__name__}.cudnn"
+
+TORCH = Framework(
+    name="torch",
+    title="torch",
+    modules=("torch",),
+    checks=(*check_pair("torch", "torch", __name__), *check_pair("cudnn", "torch", _CUDNN)),
+    libraries=("cudnn",),
+    marks=("cudnn",),
+    variables=("CUDNN_PATH", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"),
+    variable_prefixes=("CUDNN_", "TORCH_CUDNN"),
+    cuda_calls=r"torch\.(cuda|accelerator)\.(is_|get_|device_|current_|set_|init|mem_|Stream)",
+    gpu_queries=r"cuda\.is_available|cuda\.device_count",
+    error_trailers=(
+        r"CUDA kernel errors might be asynchronously reported|For debugging consider passing"
+        r"|Compile with `TORCH_USE_CUDA_DSA`|Search for `cuda|For more detailed error information"
+    ),
+    read_build=read_build,
+    start_cuda=deferred(f"{__name__}.operation_check:start_cuda"),
+    arch_variable="TORCH_CUDA_ARCH_LIST",
+    meter=METER,
+    installs={
+        "torch-install": deferred(f"{__name__}.faults:describe"),
+        "cudnn-install": deferred(f"{_CUDNN}.install:describe"),
+    },
+    diagnosers=(
+        deferred(f"{_CUDNN}.engines:engine_findings"),
+        deferred(f"{_CUDNN}.handle:handle_findings"),
+    ),
+    remarks_on=deferred(f"{_CUDNN}.install:remarks_on"),
+)

@@ -1,0 +1,1 @@
+"""cuDNN: through torch where that has CUDA, and by itself where it has not."""

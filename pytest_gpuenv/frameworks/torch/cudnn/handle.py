@@ -1,0 +1,74 @@
+"""Explains a cuDNN that cannot make a handle on a GPU that otherwise works."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pytest_gpuenv.cuda.devices import is_low
+from pytest_gpuenv.frameworks.torch.cudnn.install import loaded_lines
+from pytest_gpuenv.machine import Machine
+from pytest_gpuenv.model import Finding, Fix
+from pytest_gpuenv.text import size
+
+_CAUSE = "cudnn-not-initialized"
+
+
+def handle_findings(machine: Machine, found: Sequence[Finding]) -> Iterator[Finding]:
+    result = machine.results.get("cudnn")
+    if result is None or result.status != "failed" or any("cudnn" in f.check for f in found):
+        return
+    # Where cuDNN made no context, the device check's figure stands in.
+    memory = result.facts if "free" in result.facts else machine.facts("device")
+    if (
+        result.cause != _CAUSE
+        or "free" not in memory
+        or machine.results["device"].status != "passed"
+    ):
+        return
+    version, last_error = result.facts.get("version", ""), result.facts.get("last_error")
+    free = f"{size(memory['free'])} of {size(memory['total'])} free"
+    reason = f"cuDNN {version} gives CUDNN_STATUS_NOT_INITIALIZED with {free}"
+    reason += f"; its last error: {last_error}" if last_error else ""
+    low = is_low(memory["free"], memory["total"])
+    fixes = [Fix("Free GPU memory: run fewer processes on this GPU.")] if low else _fixes(machine)
+    yield Finding(
+        "cudnn",
+        _CAUSE,
+        reason,
+        tuple(loaded_lines(machine)),
+        tuple(fixes),
+        "resources" if low else "environment",
+        ruled_out=tuple(_ruled_out(machine, low)),
+    )
+
+
+def _ruled_out(machine: Machine, low: bool) -> Iterator[str]:
+    if not low:
+        yield "too little memory"
+    yield "a missing driver or GPU (a kernel ran)"
+    built_against = machine.facts("cudnn-install").get("built_against")
+    if built_against and not _is_for_a_later_cuda(machine):
+        yield f"a wrong or damaged cuDNN (torch is built for {built_against}, and all parts load)"
+
+
+def _is_for_a_later_cuda(machine: Machine) -> bool:
+    needed, offered = (
+        machine.facts("cudnn-install").get("cuda"),
+        machine.facts("driver").get("cuda"),
+    )
+    return bool(needed and offered) and int(float(str(needed))) > int(float(str(offered)))
+
+
+def _fixes(machine: Machine) -> Iterator[Fix]:
+    driver = machine.facts("driver")
+    if _is_for_a_later_cuda(machine):
+        yield Fix(f"Install a cuDNN for CUDA {driver['cuda']}: this one needs a newer driver.")
+    # cuDNN has a CUDA runtime linked in, which starts apart from the framework's.
+    if machine.facts("cudnn").get("last_error", "").startswith("cuda"):
+        yield Fix(
+            "cuDNN's own CUDA runtime fails on this driver: update the driver, or remove "
+            f"whatever wraps or stands in for it. The one that loads is {driver['library']}."
+        )
+    if machine.environ.get("LD_PRELOAD"):
+        yield Fix("Run without the preloaded libraries.", environment={"LD_PRELOAD": None})
+    yield Fix("Try a container image that is known to work, such as pytorch/pytorch, on this GPU.")

@@ -1,0 +1,33 @@
+"""Reads torch's caching allocator."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from pytest_gpuenv.cuda.own_context import OwnContext
+from pytest_gpuenv.frameworks.framework import Meter
+from pytest_gpuenv.frameworks.torch.workspaces import Workspaces
+
+
+def _started_cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() is True else None
+
+
+def _allocated(_context: OwnContext) -> int | None:
+    if (cuda := _started_cuda()) is None:
+        return None
+    return int(sum(map(cuda.memory_allocated, range(cuda.device_count()))))
+
+
+def _cached(_context: OwnContext) -> dict[int, int] | None:
+    if (cuda := _started_cuda()) is None:
+        return None
+    return {
+        device: int(cuda.memory_reserved(device) - cuda.memory_allocated(device))
+        for device in range(cuda.device_count())
+    }
+
+
+METER = Meter(_allocated, _cached, "Tried to allocate", new_overhead=lambda: Workspaces().bytes)

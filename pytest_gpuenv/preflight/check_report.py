@@ -1,0 +1,70 @@
+"""Makes the report of ``gpuenv check``."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pytest_gpuenv.knowledge import load_catalog
+from pytest_gpuenv.model import CheckResult, Finding, Report
+from pytest_gpuenv.preflight import diagnosers
+from pytest_gpuenv.preflight.assessment import Assessment
+from pytest_gpuenv.preflight.diagnose import verdict
+from pytest_gpuenv.preflight.obstacles import find_obstacles
+from pytest_gpuenv.preflight.prober import Prober
+from pytest_gpuenv.preflight.requirement import Requirement
+from pytest_gpuenv.preflight.session import Preflight
+from pytest_gpuenv.probe.environment import reported_variables
+from pytest_gpuenv.probe.registry import with_needs
+
+
+def device_free(prober: Prober) -> list[str]:
+    """Return the checks that ``--no-device`` runs."""
+    return [
+        check.id
+        for check in prober.checks.values()
+        if not check.uses_device
+        and not {"driver", "nvml"} & {*with_needs([check.id], prober.checks)}
+    ]
+
+
+def report_on(
+    prober: Prober, ids: Sequence[str], required: Requirement | None, imports: Sequence[str]
+) -> Report:
+    preflight = Preflight(prober, load_catalog, imports=imports)
+    assessment = preflight.measure(ids, required.devices if required else 1)
+    findings = _relevant_findings(assessment, required)
+    remarks, host = diagnosers.remarks(assessment.machine), platform.node()
+    return Report(
+        verdict=verdict(assessment.results, findings),
+        checks=tuple(
+            replace(_remarked(c, remarks), host=host) for c in assessment.results.values()
+        ),
+        findings=tuple(replace(finding, host=host) for finding in findings),
+        environment=reported_variables(prober.environ),
+    )
+
+
+def _relevant_findings(assessment: Assessment, required: Requirement | None) -> list[Finding]:
+    """A package that is not installed is a fault only if it was required, or all are."""
+    results = assessment.results
+    obstacles = find_obstacles(required, results) if required else []
+    missed = {results[o.check].blocked_by or o.check for o in obstacles if o.check in results}
+    nothing_to_check = all(result.cause == "not-installed" for result in results.values())
+    findings = [
+        finding
+        for finding in assessment.findings
+        if finding.cause != "not-installed" or finding.check in missed or nothing_to_check
+    ]
+    known = {finding.cause for finding in findings}
+    return findings + [
+        Finding(obstacle.check, obstacle.cause, obstacle.reason)
+        for obstacle in obstacles
+        if obstacle.cause not in known
+    ]
+
+
+def _remarked(result: CheckResult, remarks: Mapping[str, list[str]]) -> CheckResult:
+    lines = remarks.get(result.id)
+    return replace(result, facts={**result.facts, "remarks": lines}) if lines else result

@@ -1,0 +1,123 @@
+"""Gives every check that did not pass a cause, and lists the independent faults."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pytest_gpuenv.frameworks import OPERATIONS
+from pytest_gpuenv.machine import Machine
+from pytest_gpuenv.model import CONTENTION, USABLE, CheckResult, Finding, Fix, Verdict
+from pytest_gpuenv.preflight.diagnosers import root_causes
+from pytest_gpuenv.preflight.facts import facts_of
+from pytest_gpuenv.probe.registry import BUILT_IN
+
+if TYPE_CHECKING:
+    from pytest_gpuenv.knowledge import Catalog
+
+_GPU_ERROR = re.compile(r"(?i)\b(cu|nvrtc|hip|miopen)\w*[ _]?(error|status)")
+# Several unrelated faults can share one of these.
+_UNSPECIFIC = {"not-installed", "check-crashed", "check-timeout", "check-failed", "import-failed"}
+_RECORD_FIXES = 3
+
+
+def diagnose(
+    machine: Machine, catalog: Callable[[], Catalog]
+) -> tuple[dict[str, CheckResult], list[Finding]]:
+    """Return the results with their final reasons and causes, and the findings."""
+    results = {
+        key: _recognised(result, machine, catalog) for key, result in machine.results.items()
+    }
+    findings = root_causes(replace(machine, results=dict(results)))
+    for result in list(results.values()):
+        if result.status in USABLE or result.id == "nvml":
+            continue
+        if result.blocked_by in results:
+            root = results[result.blocked_by]
+            results[result.id] = replace(result, reason=root.reason, cause=root.cause)
+        elif finding := _finding_for(result, findings, results):
+            results[result.id] = replace(result, reason=finding.reason, cause=finding.cause)
+        elif not any(_repeats(result, finding) for finding in findings):
+            findings.append(_plain_finding(result))
+    # One damaged file can break two checks in unlike ways, and is then found by each.
+    distinct: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        distinct.setdefault((finding.cause, finding.reason), finding)
+    return results, [_completed(finding, machine, catalog) for finding in distinct.values()]
+
+
+def verdict(results: Mapping[str, CheckResult], findings: Iterable[Finding]) -> Verdict:
+    absences = {
+        finding.cause == "requirement-unmet"
+        or (finding.check in results and results[finding.check].status == "absent")
+        for finding in findings
+    }
+    if not absences:
+        return "ok"
+    return "absent" if all(absences) else "broken"
+
+
+def _recognised(
+    result: CheckResult, machine: Machine, catalog: Callable[[], Catalog]
+) -> CheckResult:
+    """Name the cause of a check that raised, from what it raised."""
+    if result.cause or result.status not in ("failed", "absent") or result.id == "nvml":
+        return result
+    if result.status == "absent":
+        return replace(result, cause="not-installed")
+    error = result.facts.get("error", result.reason)
+    if matches := catalog().match(error, facts_of(machine)):
+        return replace(result, cause=matches[0].id)
+    if result.facts.get("step", "").startswith("import"):
+        return replace(result, cause="import-failed")
+    is_leaf = result.id in OPERATIONS
+    if is_leaf and "error" in result.facts and not _GPU_ERROR.search(error):
+        # Nothing points at the GPU, so the check itself may be what is out of date.
+        return replace(result, status="inconclusive")
+    return replace(result, cause="check-failed")
+
+
+def _finding_for(
+    result: CheckResult, findings: list[Finding], results: Mapping[str, CheckResult]
+) -> Finding | None:
+    """Return the check's own finding, or that of another check which died the same way."""
+    symptom = _symptom(result)
+    own = (finding for finding in findings if finding.check == result.id)
+    shared = (
+        finding
+        for finding in findings
+        if symptom and finding.check in results and _symptom(results[finding.check]) == symptom
+    )
+    return next(own, None) or next(shared, None)
+
+
+def _symptom(result: CheckResult) -> object:
+    facts = result.facts
+    return facts.get("error") or ("signal" in facts and (facts["signal"], facts["step"]))
+
+
+def _repeats(result: CheckResult, finding: Finding) -> bool:
+    if finding.cause != result.cause:
+        return False
+    specific = result.cause not in _UNSPECIFIC and result.id in BUILT_IN
+    return specific or finding.reason == result.reason
+
+
+def _plain_finding(result: CheckResult) -> Finding:
+    said = f"{result.facts.get('error', '')}\n{result.facts.get('stderr', '')}".splitlines()
+    lines = [line.strip() for line in said if line.strip() and line.strip() not in result.reason]
+    return Finding(result.id, result.cause or "check-failed", result.reason, tuple(lines[-6:]))
+
+
+def _completed(finding: Finding, machine: Machine, catalog: Callable[[], Catalog]) -> Finding:
+    if finding.cause in CONTENTION:
+        finding = replace(finding, blame="resources")
+    if finding.fixes:
+        return finding
+    if advice := catalog().advise(finding.cause, facts_of(machine), text=finding.reason):
+        decided = [step for step in advice.workarounds if not step.condition] or advice.workarounds
+        fixes = tuple(Fix(step.action) for step in decided[:_RECORD_FIXES])
+        finding = replace(finding, fixes=fixes)
+    return finding

@@ -1,1 +1,0 @@
-"""The built-in checks. They run only in a probe's child process."""

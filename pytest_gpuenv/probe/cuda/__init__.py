@@ -1,1 +1,0 @@
-"""Access to the CUDA driver, NVML and the host, without any framework."""

@@ -1,0 +1,94 @@
+"""Decides whether an error is a fault that a check measured, or a known consequence of it.
+
+A yes can turn a failure into an xfail, so each rule errs towards no.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
+from pytest_gpuenv.frameworks import OPERATIONS
+from pytest_gpuenv.model import USABLE, CheckResult
+
+if TYPE_CHECKING:
+    from pytest_gpuenv.knowledge import Match
+
+# What frameworks say, truly or falsely, when cuInit has not succeeded.
+_WITHOUT_A_DRIVER = frozenset(
+    {
+        "container-gpu-access",
+        "cuda-unavailable",
+        "cudnn-not-initialized",
+        "cublas-not-initialized",
+        "driver-mismatch",
+        "driver-too-old",
+        "no-device",
+        "no-driver",
+        "stub-driver",
+        "system-not-ready",
+    }
+)
+# These records cover misuse too, so only the status for a failed start counts.
+_LIBRARY_ERRORS = frozenset({"cufft-error", "curand-error", "cusolver-error", "cusparse-error"})
+_FAILED_START = re.compile(r"(?i)initiali[sz]|internal_error|setup_failed")
+# "No such back end" may as well be a typo. The last is Triton's word for having found no GPU.
+_NAMES_CUDA = re.compile(r"(?i)cuda|nvidia|\b0 active drivers")
+# One missing library is no excuse for another.
+_SUBJECT = re.compile(r"\blib[\w+-]+\.so[.\d]*|[\w-]+\.dll|(?<=undefined symbol: )\w+")
+
+MACHINE_CAUSES = _WITHOUT_A_DRIVER | {
+    "device-busy",
+    "gpu-hang",
+    "hardware-fault",
+    "launch-failure",
+    "launch-timeout",
+    "not-initialized",
+    "unknown-error",
+}
+"""Errors after which it is worth asking whether the GPU is still there."""
+
+POISON_CAUSES = frozenset(
+    {"device-side-assert", "illegal-memory-access", "launch-failure", "misaligned-address"}
+)
+"""A kernel's faults, which other libraries then report in their own words."""
+
+MEMORY_CAUSES = frozenset(
+    {
+        "cublas-not-initialized",
+        "cudnn-alloc-failed",
+        "cudnn-internal-error",
+        "cudnn-no-engine",
+        "cudnn-not-initialized",
+        "out-of-memory",
+    }
+)
+"""Errors that a full GPU can cause."""
+
+
+def explaining_check(match: Match, results: Mapping[str, CheckResult]) -> CheckResult | None:
+    """Return the check whose fault this error is, if there is one."""
+    for result in results.values():
+        is_root = result.status not in USABLE and result.status != "blocked"
+        if is_root and result.id != "nvml" and _explains(result, match, results):
+            return result
+    return None
+
+
+def _explains(result: CheckResult, match: Match, results: Mapping[str, CheckResult]) -> bool:
+    if result.id in NVIDIA_ONLY:
+        # A framework that works all the same (ROCm, say) shows that this is no obstacle.
+        if any(results[c].status == "passed" for c in OPERATIONS if c in results):
+            return False
+        if result.id == "driver" and match.id in _WITHOUT_A_DRIVER:
+            return match.id != "cuda-unavailable" or bool(_NAMES_CUDA.search(match.line))
+        if result.id == "driver" and match.id in _LIBRARY_ERRORS:
+            return bool(_FAILED_START.search(match.line))
+    said = " ".join(f"{result.reason} {result.facts.get('error', '')}".split())
+    if match.line in said:
+        return True
+    names = _SUBJECT.findall(match.line)
+    identified = bool(names) or not match.id.startswith("library-")
+    return match.id == result.cause and identified and all(name in said for name in names)
