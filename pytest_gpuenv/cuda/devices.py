@@ -6,6 +6,7 @@ import os
 from ctypes import byref, c_size_t, create_string_buffer
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from pytest_gpuenv.cuda.driver import Driver, DriverError
 
@@ -59,5 +60,4 @@ def _uuid(driver: Driver, device: int, prefix: str) -> str:
     buffer = create_string_buffer(16)
     if not driver.has(function) or driver.status(function, buffer, device):
         return ""
-    digits = buffer.raw.hex()
-    return "-".join((prefix, digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+    return f"{prefix}-{UUID(bytes=buffer.raw)}"

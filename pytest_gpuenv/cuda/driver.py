@@ -106,6 +106,11 @@ def cause_of(code: int) -> str | None:
     return _ERRORS[code][1] if code in _ERRORS else None
 
 
+def version_text(number: int) -> str:
+    """Return "12.6" for CUDA's 12060."""
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
 def is_not_found(error: OSError) -> bool:
     """Tell whether the library itself is missing. A missing dependency has its own name here."""
     if sys.platform == "linux":
@@ -119,9 +124,7 @@ class DriverError(Exception):
 
     def __init__(self, function: str, code: int, name: str) -> None:
         super().__init__(f"{function} returned {name} ({code})")
-        self.function = function
         self.code = code
-        self.name = name
 
 
 class Driver:
@@ -183,6 +186,12 @@ class Driver:
         value = c_int()
         self.call(name, byref(value), *args)
         return value.value
+
+    def memory(self) -> dict[str, int]:
+        """Return the ``free`` and ``total`` bytes of the current context's device, or nothing."""
+        free, total = c_size_t(), c_size_t()
+        failed = self.status("cuMemGetInfo_v2", byref(free), byref(total))
+        return {} if failed else {"free": free.value, "total": total.value}
 
     def error_name(self, code: int) -> str:
         if code in _ERRORS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_int, c_uint, c_void_p
 from time import sleep
 
 from pytest_gpuenv.cuda.driver import NOT_READY, STICKY_CODES, Driver, DriverError
@@ -84,10 +84,9 @@ class OwnContext:
             return None
         amounts = []
         for _ in _each_context(driver):
-            free, total = c_size_t(), c_size_t()
             with _harmless_to_captures(driver):
-                if driver.status("cuMemGetInfo_v2", byref(free), byref(total)) == 0:
-                    amounts.append(total.value - free.value)
+                if memory := driver.memory():
+                    amounts.append(memory["total"] - memory["free"])
         return sum(amounts) if amounts else None
 
 

@@ -30,7 +30,9 @@ def reinstall(damaged: Sequence[Package], machine: Machine) -> Fix:
     if any("+" in package.version for package in damaged):
         text += " Add the index that it came from."
     exact = dict.fromkeys(f"{package.name}=={package.version}" for package in damaged)
-    return Fix(text, _force(list(exact), first, machine))
+    # uv hard-links from its cache, so a file that was damaged in place is damaged there too.
+    options = ["--reinstall", "--no-cache"] if _is_uv(first) else ["--force-reinstall"]
+    return Fix(text, _pip("install", [*options, "--no-deps", *exact], first, machine))
 
 
 def replace(present: Sequence[Package], wanted: str, machine: Machine) -> Fix:
@@ -58,12 +60,6 @@ def conda(like: Package, *arguments: str) -> str:
 
 def _uninstall(names: Sequence[str], like: Package, machine: Machine) -> str:
     return _pip("uninstall", [*([] if _is_uv(like) else ["--yes"]), *names], like, machine)
-
-
-def _force(requirements: Sequence[str], like: Package, machine: Machine) -> str:
-    # uv hard-links from its cache, so a file that was damaged in place is damaged there too.
-    options = ["--reinstall", "--no-cache"] if _is_uv(like) else ["--force-reinstall"]
-    return _pip("install", [*options, "--no-deps", *requirements], like, machine)
 
 
 def _is_uv(package: Package | None) -> bool:

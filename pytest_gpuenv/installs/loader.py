@@ -113,10 +113,9 @@ def cached(prefix: str) -> list[Path]:
 def routes(path: str | Path, machine: Machine, chain: Sequence[Path]) -> Iterator[Place]:
     """Yield every step of the search that leads to a file."""
     real = os.path.realpath(path)
-    for name in dict.fromkeys((linked_name(path), Path(path).name)):
+    soname = elf.dynamic(path).soname  # The file may have been renamed.
+    for name in filter(None, dict.fromkeys((linked_name(path), Path(path).name, soname))):
         yield from (p for p in places(name, machine, chain) if os.path.realpath(p.path) == real)
-    if soname := elf.dynamic(path).soname:  # It may have been renamed.
-        yield from (p for p in places(soname, machine, chain) if os.path.realpath(p.path) == real)
 
 
 def find_elsewhere(name: str, machine: Machine) -> Path | None:

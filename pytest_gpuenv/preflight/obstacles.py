@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from pytest_gpuenv.frameworks import FRAMEWORKS, LIBRARIES
+from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import BROKEN, FATAL, USABLE, CheckResult, Status
 from pytest_gpuenv.preflight.requirement import Requirement
 from pytest_gpuenv.probe.needs import root_of
@@ -57,7 +57,7 @@ def find_obstacles(requirement: Requirement, results: Results) -> list[Obstacle]
     groups = [(check,) for check in requirement.checks] + list(requirement.any_of)
     groups += [(twin,) for twin in requirement.limited_installs()]
     obstacles = [found for group in groups if (found := _group_obstacle(group, results))]
-    obstacles = obstacles or list(_unmet_limits(requirement, results))
+    obstacles = obstacles or list(_unmet_limits(requirement, Machine(results)))
     if not obstacles and (found := _group_obstacle((IMPORTS,), results)):
         obstacles = [found] if found.cause == "import-order" else []
     return sorted(obstacles, key=_severity)
@@ -77,16 +77,16 @@ def _group_obstacle(group: tuple[str, ...], results: Results) -> Obstacle | None
     return min(obstacles, key=_severity)
 
 
-def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstacle]:
+def _unmet_limits(requirement: Requirement, machine: Machine) -> Iterator[Obstacle]:
     def unmet(limit: str, reason: str) -> Obstacle:
         check = limit if limit in LIBRARIES else "device"
         return Obstacle(check, "requirement-unmet", reason, "absent", _SYMPTOMS.get(limit, ()))
 
     # With a ROCm build the driver lists nothing, and limits on the devices go unchecked.
-    devices = _facts(results, "driver").get("devices", [])
+    devices = machine.facts("driver").get("devices", [])
     if 0 < len(devices) < requirement.devices:
         yield unmet("devices", f"needs {requirement.devices} devices, {len(devices)} visible")
-    device = _facts(results, "device")
+    device = machine.facts("device")
     if "fault" in device and device["working"] < requirement.devices:
         fault = device["fault"]
         yield Obstacle("device", fault["cause"] or "check-failed", fault["reason"], "failed")
@@ -101,25 +101,21 @@ def _unmet_limits(requirement: Requirement, results: Results) -> Iterator[Obstac
         if name == "capability":
             versions = {f"GPU {gpu['index']} has": gpu["capability"] for gpu in used}
         elif name in LIBRARIES:
-            versions = {"found": _facts(results, f"{name}-install").get("version")}
+            versions = {"found": machine.facts(f"{name}-install").get("version")}
         else:
-            versions = _cuda_versions(requirement, results)
+            versions = _cuda_versions(requirement, machine)
         for owner, version in versions.items():
             if version and not SpecifierSet(specifier).contains(version):
                 yield unmet(name, f"needs {name}{specifier}, {owner} {version}")
 
 
-def _cuda_versions(requirement: Requirement, results: Results) -> dict[str, str | None]:
+def _cuda_versions(requirement: Requirement, machine: Machine) -> dict[str, str | None]:
     """The CUDA of the frameworks that are needed, or else the driver's."""
     needed = {check.partition("-")[0] for check in requirement.check_ids()}
     in_use = {}
     for framework in FRAMEWORKS:
         words, fact = framework.cuda_in_use
-        version = _facts(results, f"{framework.name}-install").get(fact)
+        version = machine.facts(f"{framework.name}-install").get(fact)
         if version and needed.intersection(framework.operations):
             in_use[f"{framework.title} {words}"] = version
-    return in_use or {"the driver supports": _facts(results, "driver").get("cuda")}
-
-
-def _facts(results: Results, check_id: str) -> Mapping[str, Any]:
-    return results[check_id].facts if check_id in results else {}
+    return in_use or {"the driver supports": machine.facts("driver").get("cuda")}

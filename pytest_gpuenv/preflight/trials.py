@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 from pytest_gpuenv.installs.paths import python_path
@@ -28,7 +29,7 @@ def with_tried_fixes(
     failed = finding.check in results and results[finding.check].status != "passed"
     for fix in finding.fixes:
         if fix.environment:
-            fix = replace(fix, command=shell_command(fix.environment))
+            fix = replace(fix, command="; ".join(starmap(_statement, fix.environment.items())))
             settled = any(earlier.verified for earlier in fixes)
             if failed and not settled and (after := _trial(finding.check, fix, prober, outcomes)):
                 fix = replace(fix, verified=after.status == "passed")
@@ -72,14 +73,8 @@ def _sys_path_under(environ: Mapping[str, str], prober: Prober) -> tuple[str, ..
     return tuple(reversed(kept))
 
 
-def shell_command(changes: Mapping[str, str | None]) -> str:
-    return "; ".join(_statements(changes))
-
-
-def _statements(changes: Mapping[str, str | None]) -> Iterator[str]:
-    for name, value in changes.items():
-        if sys.platform == "win32":
-            quoted = "$null" if value is None else "'" + value.replace("'", "''") + "'"
-            yield f"$env:{name} = {quoted}"
-        else:
-            yield f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+def _statement(name: str, value: str | None) -> str:
+    if sys.platform == "win32":
+        quoted = "$null" if value is None else "'" + value.replace("'", "''") + "'"
+        return f"$env:{name} = {quoted}"
+    return f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"

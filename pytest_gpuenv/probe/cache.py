@@ -10,10 +10,11 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from pytest_gpuenv.checks import Check
+from pytest_gpuenv.installs.loaded import mapped_files
 from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.probe.environment import digest, probe_variables
@@ -38,14 +39,12 @@ def applies(check: Check, plan: Plan) -> bool:
 
 def files_in_use() -> list[str]:
     """List what this process has loaded, and the neighbours that it might load later."""
-    import psutil  # Slow to import, and not needed on a hit.
-
-    try:
-        mapped = {Path(region.path) for region in psutil.Process().memory_maps()}
-    except (AttributeError, OSError, psutil.Error):
-        return []
+    mapped = map(Path, mapped_files())
     libraries = {path for path in mapped if {".so", ".dll", ".pyd"} & set(path.suffixes)}
-    origins = (vars(module).get("__file__") for module in _modules())
+    if not libraries:  # This system does not say what is loaded.
+        return []
+    modules = [module for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
+    origins = (vars(module).get("__file__") for module in modules)
     files = libraries | {Path(origin) for origin in origins if isinstance(origin, str)}
     # A folder's own stamp changes when a file is added to it or removed.
     folders = {path.parent for path in files}
@@ -56,10 +55,6 @@ def files_in_use() -> list[str]:
                 files.update([*entries, folder.parent / "include"])
     search_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     return sorted({*map(str, files | folders), *filter(None, search_path), "/etc/ld.so.cache"})
-
-
-def _modules() -> list[object]:
-    return [module for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
 
 
 def _stamp(paths: Iterable[str]) -> str:
@@ -102,7 +97,7 @@ class Cache:
             if result.status != "passed" or not files:
                 path.unlink(missing_ok=True)
                 return
-            entry = {**replace(result, seconds=0).to_data(), "files": files, "stamp": _stamp(files)}
+            entry = {**result.to_data(), "files": files, "stamp": _stamp(files)}
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_suffix(f".{os.getpid()}")
             draft.write_text(json.dumps(entry), encoding="utf-8")

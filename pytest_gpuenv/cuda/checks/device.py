@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import addressof, byref, c_size_t, c_uint, c_uint64, c_void_p, sizeof
+from ctypes import addressof, byref, c_uint, c_uint64, c_void_p, sizeof
 
 from pytest_gpuenv.checks import CheckFailed, CheckInconclusive, Probe
 from pytest_gpuenv.cuda import kernel
@@ -59,7 +59,7 @@ class _Trial:
             device = self._driver.integer("cuDeviceGet", self._index)
             self._call("cuCtxPushCurrent_v2", self._retain_context(device))
             if self._index == 0:
-                self._measure_memory()
+                self._probe.facts(**self._driver.memory())
             function = self._compile()
             if function:
                 compare(f"a kernel on GPU {self._index}", self._launch(function), kernel.OUTPUT)
@@ -89,11 +89,6 @@ class _Trial:
                 raise
             raise CheckFailed(f"GPU {self._index} {state}", "device-busy") from error
         return context
-
-    def _measure_memory(self) -> None:
-        free, total = c_size_t(), c_size_t()
-        if self._driver.status("cuMemGetInfo_v2", byref(free), byref(total)) == 0:
-            self._probe.facts(free=free.value, total=total.value)
 
     def _compile(self) -> c_void_p | None:
         module, function = c_void_p(), c_void_p()

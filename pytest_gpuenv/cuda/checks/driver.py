@@ -19,6 +19,7 @@ from pytest_gpuenv.cuda.driver import (
     DriverError,
     cause_of,
     is_not_found,
+    version_text,
 )
 from pytest_gpuenv.text import count
 
@@ -40,8 +41,7 @@ def check(probe: Probe) -> str:
     probe.step("cuDriverGetVersion")
     cuda = "of unknown version"
     with suppress(DriverError):
-        version = driver.integer("cuDriverGetVersion")
-        cuda = f"{version // 1000}.{version % 1000 // 10}"
+        cuda = version_text(driver.integer("cuDriverGetVersion"))
         probe.facts(cuda=cuda)
 
     try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_gpuenv.checks import CheckFailed, Probe
+from pytest_gpuenv.cuda.driver import version_text
 from pytest_gpuenv.installs.loaded import loaded_libraries, loading
 
 # Array operations work without them, so they may be absent.
@@ -25,9 +26,9 @@ def check(probe: Probe) -> str:
     if cupy.cuda.runtime.is_hip:
         probe.facts(rocm=True)
         return f"CuPy {cupy.__version__}, ROCm"
-    major, rest = divmod(cupy.cuda.driver.get_build_version(), 1000)
+    built_for = cupy.cuda.driver.get_build_version()
     # A build on cuda-python reports 0 or that package's version.
-    cuda = f"{major}.{rest // 10}" if major >= 10 else None
+    cuda = version_text(built_for) if built_for >= 10_000 else None
     probe.facts(cuda=cuda)
 
     with loading(probe, "load nvrtc"):
@@ -36,7 +37,7 @@ def check(probe: Probe) -> str:
     probe.facts(absent=[name for name in OPTIONAL_LIBRARIES if not _load(probe, cupy, name)])
     with loading(probe, "compile with NVRTC"):
         _compile(probe, cupy)
-    return f"CuPy {cupy.__version__}, CUDA {major if cuda else nvrtc}"
+    return f"CuPy {cupy.__version__}, CUDA {built_for // 1000 if cuda else nvrtc}"
 
 
 def _load(probe: Probe, cupy: Any, name: str) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_gpuenv.checks import CheckAbsent, CheckFailed, Probe
-from pytest_gpuenv.cuda.driver import Driver
+from pytest_gpuenv.cuda.driver import Driver, version_text
 from pytest_gpuenv.frameworks.torch.cudnn import library as cudnn_library
 from pytest_gpuenv.installs.loaded import loaded_libraries, loading
 
@@ -101,8 +101,7 @@ def torchs_library() -> ctypes.CDLL | None:
 def _check_parts(probe: Probe, library: ctypes.CDLL, major: int) -> None:
     if hasattr(library, "cudnnGetCudartVersion"):
         library.cudnnGetCudartVersion.restype = ctypes.c_size_t
-        cuda_major, rest = divmod(library.cudnnGetCudartVersion(), 1000)
-        probe.facts(cuda=_dotted((cuda_major, rest // 10)))
+        probe.facts(cuda=version_text(library.cudnnGetCudartVersion()))
     required = required_parts(major, os.environ)
     # The functions call cuInit if they can. Where they can, the cudnn check reaches them.
     functions = {} if Driver.loads(probe.builds) else VERSION_CHECKS.get(major, {})

@@ -101,12 +101,11 @@ def create_handle(probe: Probe) -> str:
 
 def _measure_failure(probe: Probe, library: CDLL | None) -> str:
     """Record the free memory, and return what cuDNN says failed inside it. torch drops that."""
-    free, total, detail = c_size_t(), c_size_t(), create_string_buffer(2048)
+    detail = create_string_buffer(2048)
     if library and hasattr(library, "cudnnGetLastErrorString"):  # From cuDNN 9 on.
         library.cudnnGetLastErrorString(detail, c_size_t(len(detail)))
     last_error = " ".join(detail.value.decode(errors="replace").split())
     probe.facts(last_error=last_error)
-    driver = Driver.loaded()
-    if driver and driver.status("cuMemGetInfo_v2", byref(free), byref(total)) == 0:
-        probe.facts(free=free.value, total=total.value)
+    if driver := Driver.loaded():
+        probe.facts(**driver.memory())
     return last_error
