@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pytest_gpuenv.installs.segments import MAGIC, dynamic, mapped_size
+from pytest_gpuenv.installs.segments import MAGIC, architecture, dynamic, mapped_size
 
 __all__ = ["damage", "dynamic", "imported_symbols", "is_passed_over", "lacking_symbols"]
 
-_T = TypeVar("_T")
 _MACHINES = {"EM_X86_64": "x86-64", "EM_386": "x86"}
 
 
@@ -39,8 +38,8 @@ def damage(path: str | Path) -> str | None:
         return None
     if magic != MAGIC:
         return "is not an ELF library"
-    if foreign := _foreign_machine(path):
-        return f"is built for another architecture ({foreign})"
+    if _is_foreign(path):
+        return f"is built for another architecture ({_architecture_name(path)})"
     extent = mapped_size(path)  # Losing what follows it does no harm.
     if extent is None:
         return f"is cut short or corrupt ({size:,} bytes)"
@@ -49,7 +48,7 @@ def damage(path: str | Path) -> str | None:
 
 def is_passed_over(path: Path) -> bool:
     """Tell whether a search goes on past this path. At other damage the loader gives up."""
-    return not os.access(path, os.R_OK) or _foreign_machine(path) is not None
+    return not os.access(path, os.R_OK) or _is_foreign(path)
 
 
 def imported_symbols(path: Path) -> list[str]:
@@ -67,7 +66,7 @@ def imported_symbols(path: Path) -> list[str]:
             if symbol["st_shndx"] == "SHN_UNDEF" and symbol["st_info"]["bind"] == "STB_GLOBAL"
         ]
 
-    return _read(path, read, unknown=[])
+    return _read(path, read)
 
 
 def lacking_symbols(path: Path, names: list[str]) -> list[str]:
@@ -78,31 +77,28 @@ def lacking_symbols(path: Path, names: list[str]) -> list[str]:
         defined = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
         return [name for name in names if name not in defined]
 
-    return _read(path, read, unknown=[]) if names else []
+    return _read(path, read) if names else []
 
 
-def _read(path: Path, reader: Callable[[Any], _T], unknown: _T) -> _T:
-    from elftools.elf.elffile import ELFFile  # Slow to import, and not needed without a driver.
+def _read(path: Path, reader: Callable[[Any], list[str]]) -> list[str]:
+    from elftools.elf.elffile import ELFFile  # Slow to import, and not needed for a sound install.
 
-    try:
-        if not path.is_file():  # Opening a pipe would block.
-            return unknown
-        with path.open("rb") as stream:
-            return reader(ELFFile(stream))
-    except Exception:  # pyelftools raises all kinds on a mangled file.
-        return unknown
-
-
-def _machine(elf: Any) -> str:
-    name = str(elf["e_machine"])
-    return f"{elf.elfclass}-bit {_MACHINES.get(name, name.removeprefix('EM_').lower())}"
+    # pyelftools raises all kinds on a mangled file.
+    with suppress(Exception):
+        if path.is_file():  # Opening a pipe would block.
+            with path.open("rb") as stream:
+                return reader(ELFFile(stream))
+    return []
 
 
-@lru_cache(maxsize=1)
-def _own_machine() -> str:
-    return _read(Path(sys.executable), _machine, unknown="")
+def _is_foreign(path: Path) -> bool:
+    found, own = architecture(path), architecture(Path(sys.executable))
+    return bool(found and own and found != own)
 
 
-def _foreign_machine(path: Path) -> str | None:
-    machine = _read(path, _machine, unknown="")
-    return machine if machine and _own_machine() not in {"", machine} else None
+def _architecture_name(path: Path) -> str:
+    from elftools.elf.enums import ENUM_E_MACHINE  # As above.
+
+    bits, number = architecture(path) or (0, 0)
+    name = {value: key for key, value in ENUM_E_MACHINE.items()}.get(number, str(number))
+    return f"{bits}-bit {_MACHINES.get(name, name.removeprefix('EM_').lower())}"

@@ -23,6 +23,7 @@ _MANGLED = (OSError, LookupError, OverflowError, ValueError, struct.error)
 class _Layout(NamedTuple):
     """Formats for ``struct``, which skip the fields that are of no use here."""
 
+    machine: str  # e_machine
     header: str  # e_phoff, e_phentsize, e_phnum
     segment: str  # p_type, p_offset, p_vaddr, p_filesz
     tag: str  # d_tag, d_val
@@ -31,8 +32,8 @@ class _Layout(NamedTuple):
 _LAYOUTS = {  # By EI_CLASS and EI_DATA
     bytes([bits, order]): _Layout(*(sign + part for part in parts))
     for bits, parts in {
-        1: ("28xI10xHH", "III4xI", "iI"),
-        2: ("32xQ14xHH", "I4xQQ8xQ", "qQ"),
+        1: ("18xH", "28xI10xHH", "III4xI", "iI"),
+        2: ("18xH", "32xQ14xHH", "I4xQQ8xQ", "qQ"),
     }.items()
     for order, sign in {1: "<", 2: ">"}.items()
 }
@@ -55,10 +56,21 @@ class Dynamic:
     runpath: tuple[str, ...] = ()
 
 
+def architecture(path: Path) -> tuple[int, int] | None:
+    """Return a word's bits and ``e_machine``, or None if the header cannot be read."""
+    try:
+        with _open(path) as stream:
+            start = stream.read(64)
+        (machine,) = struct.unpack_from(_layout(start).machine, start)
+    except _MANGLED:
+        return None
+    return 32 * start[4], machine
+
+
 def mapped_size(path: Path) -> int | None:
     """Return where the mapped bytes end, or None if the headers cannot be read."""
     try:
-        with path.open("rb") as stream:
+        with _open(path) as stream:
             _, segments = _headers(stream)
         return max(each.offset + each.size for each in segments if each.kind == _PT_LOAD)
     except _MANGLED:
@@ -69,8 +81,6 @@ def dynamic(path: str | Path) -> Dynamic:
     """A file that is missing, mangled or no library asks for nothing."""
     try:
         status = Path(path).stat()
-        if not Path(path).is_file():  # Opening a pipe would block.
-            return Dynamic()
         return _dynamic(Path(path), (status.st_ino, status.st_mtime_ns))
     except _MANGLED:
         return Dynamic()
@@ -78,7 +88,7 @@ def dynamic(path: str | Path) -> Dynamic:
 
 @lru_cache(maxsize=1024)
 def _dynamic(path: Path, _identity: object) -> Dynamic:
-    with path.open("rb") as stream:
+    with _open(path) as stream:
         layout, segments = _headers(stream)
         [table] = [each for each in segments if each.kind == _PT_DYNAMIC]
         entries = struct.iter_unpack(layout.tag, _read(stream, table.offset, table.size))
@@ -111,11 +121,21 @@ def _dynamic(path: Path, _identity: object) -> Dynamic:
         )
 
 
-def _headers(stream: BinaryIO) -> tuple[_Layout, list[_Segment]]:
-    start = stream.read(64)
+def _open(path: Path) -> BinaryIO:
+    if not path.is_file():  # Opening a pipe would block.
+        raise ValueError("not a regular file")
+    return path.open("rb")
+
+
+def _layout(start: bytes) -> _Layout:
     if not start.startswith(MAGIC):
         raise ValueError("not an ELF file")
-    layout = _LAYOUTS[start[4:6]]
+    return _LAYOUTS[start[4:6]]
+
+
+def _headers(stream: BinaryIO) -> tuple[_Layout, list[_Segment]]:
+    start = stream.read(64)
+    layout = _layout(start)
     offset, size, count = struct.unpack_from(layout.header, start)
     table = _read(stream, offset, size * count)
     rows = (struct.unpack_from(layout.segment, table, size * n) for n in range(count))
