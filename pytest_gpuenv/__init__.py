@@ -11,7 +11,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pytest_gpuenv.checks import Check, CheckAbsent, CheckFailed, Probe
+    from pytest_gpuenv.checks import Check, CheckAbsent, CheckFailed, CheckInconclusive, Probe
     from pytest_gpuenv.knowledge import Match, RecordError, explain
     from pytest_gpuenv.model import CheckResult, Finding, Fix
 
@@ -19,6 +19,7 @@ __all__ = [
     "Check",
     "CheckAbsent",
     "CheckFailed",
+    "CheckInconclusive",
     "CheckResult",
     "Finding",
     "Fix",
@@ -31,7 +32,7 @@ __all__ = [
 _HOMES = {
     "knowledge": ("Match", "RecordError", "explain"),
     "model": ("CheckResult", "Finding", "Fix"),
-    "checks": ("Check", "CheckAbsent", "CheckFailed", "Probe"),
+    "checks": ("Check", "CheckAbsent", "CheckFailed", "CheckInconclusive", "Probe"),
 }
 
 
