@@ -6,11 +6,9 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from pytest_gpuenv.knowledge import files
 from pytest_gpuenv.knowledge.advice import (
     Advice,
     DeadEnd,
@@ -19,7 +17,7 @@ from pytest_gpuenv.knowledge.advice import (
     make_advice,
 )
 from pytest_gpuenv.knowledge.conditions import Evidence
-from pytest_gpuenv.knowledge.index import Index
+from pytest_gpuenv.knowledge.files import builtin_records, read_records, record_files
 from pytest_gpuenv.knowledge.logs import read_chunks
 from pytest_gpuenv.knowledge.parse import parse_record
 from pytest_gpuenv.knowledge.record import Record
@@ -58,15 +56,25 @@ class Catalog:
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self._users = {record.id: record for record in records}
-        self._builtin = set(files.builtin_ids())
-        self._guarded = [(r, pattern) for r in self._users.values() for pattern in r.every_pattern]
-        self.notices: list[str] = []
+        self._records = builtin_records() | self._users
 
     def __iter__(self) -> Iterator[Record]:
-        return map(self._record, sorted({*self._builtin, *self._users}))
+        return (self._records[id] for id in sorted(self._records))
 
     def get(self, id: str) -> Record | None:
-        return self._record(id) if id in self._users or id in self._builtin else None
+        return self._records.get(id)
+
+    @property
+    def notices(self) -> list[str]:
+        """A line for each of the user's patterns that has been cut off."""
+        notices = [
+            f"{record.origin}: the pattern /{pattern.source[:80]}/ of {record.id} "
+            "ran too long and is no longer used"
+            for record in self._users.values()
+            for pattern in record.every_pattern
+            if pattern.cut_off
+        ]
+        return list(dict.fromkeys(map(one_line, notices)))
 
     def advise(
         self, id: str, facts: Mapping[str, object] | None = None, locale: str = "en", text: str = ""
@@ -83,11 +91,11 @@ class Catalog:
     ) -> list[Match]:
         """The causes that the text shows, best first. A file is read a piece at a time."""
         chunks = read_chunks(io.BytesIO(text) if isinstance(text, bytes | bytearray) else text)
-        hits = scan(chunks, self._index, lambda id: self._record(id).unless)
+        hits = scan(chunks, self._records.values())
         ranked = []
         for id, hit in hits.items():
             known = {**_facts_in(hit.context), **(facts or {})}
-            record = self._record(id)
+            record = self._records[id]
             match = self._match(record, hit, Evidence(known, hits, hit.context), locale)
             rank = (
                 bool(match.advice.caveat),
@@ -99,18 +107,7 @@ class Catalog:
                 id,
             )
             ranked.append((rank, match))
-        self._note_runaways()
         return _merge(match for _, match in sorted(ranked, key=lambda pair: pair[0]))
-
-    def _record(self, id: str) -> Record:
-        return self._users.get(id) or files.builtin_record(id)
-
-    @cached_property
-    def _index(self) -> Index:
-        if not self._users:
-            return _builtin_index()
-        patterns = {id: files.builtin_patterns(id) for id in files.builtin_ids()}
-        return Index(patterns | {id: record.patterns for id, record in self._users.items()})
 
     def _match(self, record: Record, hit: Hit, evidence: Evidence, locale: str) -> Match:
         likely = likely_candidate(record, evidence)
@@ -123,22 +120,7 @@ class Catalog:
         return Match(advice.id, advice.blame, hit.line, hit.line_number, hit.count, advice)
 
     def _leads_to(self, cause: str, effect: Record) -> bool:
-        return cause in effect.preceded_by or effect.id in self._record(cause).leads_to
-
-    def _note_runaways(self) -> None:
-        for record, pattern in self._guarded:
-            if pattern.cut_off:
-                notice = one_line(
-                    f"{record.origin}: the pattern /{pattern.source[:80]}/ of {record.id} "
-                    "ran too long and is no longer used"
-                )
-                if notice not in self.notices:
-                    self.notices.append(notice)
-
-
-@cache
-def _builtin_index() -> Index:
-    return Index({id: files.builtin_patterns(id) for id in files.builtin_ids()})
+        return cause in effect.preceded_by or effect.id in self._records[cause].leads_to
 
 
 def _facts_in(text: str) -> dict[str, object]:
@@ -162,12 +144,8 @@ def _merge(matches: Iterable[Match]) -> list[Match]:
 
 def load_catalog(paths: Sequence[Path] = (), extra: Sequence[Mapping[str, Any]] = ()) -> Catalog:
     """The built-in records, those in ``paths`` (files or folders), and those given as data."""
-    records = [
-        record
-        for path in paths
-        for file in files.record_files(Path(path))
-        for record in files.read_records(file)
-    ]
+    files = [file for path in paths for file in record_files(Path(path))]
+    records = [record for file in files for record in read_records(file)]
     for number, data in enumerate(extra, 1):
         records.append(parse_record(data, f"pytest_gpuenv_records, record {number}"))
     return Catalog(records)

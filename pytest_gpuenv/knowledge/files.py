@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pytest_gpuenv.knowledge.logs import encoding_of
+import webencodings
+
 from pytest_gpuenv.knowledge.parse import parse_record
-from pytest_gpuenv.knowledge.patterns import Pattern, literal_pattern
 from pytest_gpuenv.knowledge.record import Record, RecordError
 from pytest_gpuenv.text import one_line
 
@@ -27,7 +27,6 @@ MAX_DEPTH = 16
 BUILTIN_FOLDER = Path(__file__).with_name("records")
 
 _SUFFIXES = (".toml", ".json")
-_PATTERN_FIELD = re.compile(r"\n(?:regex|error_code) *=.*(?:\n(?![\w\[]).*)*")
 # Brackets and the dots of keys, outside strings and comments.
 _STRUCTURE = (
     r'"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|'
@@ -35,6 +34,12 @@ _STRUCTURE = (
     r'"(?:\\.|[^"\\\n])*"?|'
     r"'[^'\n]*'?|#[^\n]*|([][{}.,=\n])"
 )
+
+
+@cache
+def builtin_records() -> dict[str, Record]:
+    paths = record_files(BUILTIN_FOLDER)
+    return {path.stem: parse_record(_load(path), str(path), builtin=True) for path in paths}
 
 
 def record_files(path: Path) -> list[Path]:
@@ -88,9 +93,9 @@ def _load(path: Path) -> Any:
     if len(raw) > MAX_BYTES:
         raise _error(path, f"larger than the limit of {MAX_BYTES >> 20} MiB; split it")
     try:
-        text = raw.decode(encoding_of(raw))
+        text = webencodings.decode(raw, "utf-8", "strict")[0]
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise _error(path, f"line {line} is not valid {error.encoding}; save as UTF-8") from None
     if _too_deep(text):
         raise _error(path, f"nested deeper than the limit of {MAX_DEPTH} levels")
@@ -109,40 +114,3 @@ def _too_deep(text: str) -> bool:
         if depth + dots > MAX_DEPTH:
             return True
     return False
-
-
-@cache
-def _builtin_texts() -> dict[str, str]:
-    paths = sorted(BUILTIN_FOLDER.glob("*.toml"), key=lambda path: path.stem)
-    texts = {path.stem: path.read_text(encoding="utf-8") for path in paths}
-    if not texts:  # A test has faked the file system. Raising keeps that out of the cache.
-        raise FileNotFoundError(f"no records in {BUILTIN_FOLDER}")
-    return texts
-
-
-def builtin_ids() -> list[str]:
-    return list(_builtin_texts())
-
-
-def _builtin_data(record_id: str, text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except ValueError as error:
-        raise _error(BUILTIN_FOLDER / f"{record_id}.toml", f"not valid TOML: {error}") from None
-
-
-@cache
-def builtin_record(record_id: str) -> Record:
-    data = _builtin_data(record_id, _builtin_texts()[record_id])
-    return parse_record(data, str(BUILTIN_FOLDER / f"{record_id}.toml"), builtin=True)
-
-
-@cache
-def builtin_patterns(record_id: str) -> tuple[Pattern, ...]:
-    """A record's patterns alone. Most failures match nothing, and never need the rest parsed."""
-    fields = _PATTERN_FIELD.findall(_builtin_texts()[record_id])
-    data = _builtin_data(record_id, "".join(fields))
-    sources, codes = (data.get(key, []) for key in ("regex", "error_code"))
-    sources = [sources] if isinstance(sources, str) else sources
-    codes = [codes] if isinstance(codes, str) else codes
-    return tuple(map(Pattern, (*sources, *map(literal_pattern, codes))))

@@ -7,10 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_gpuenv.knowledge import files
 from pytest_gpuenv.knowledge.catalog import Catalog
 from pytest_gpuenv.knowledge.conditions import CHOICES, FLAGS, NUMBERS
-from pytest_gpuenv.knowledge.literals import required_runs
+from pytest_gpuenv.knowledge.files import (
+    BUILTIN_FOLDER,
+    builtin_records,
+    read_records,
+    record_files,
+)
 from pytest_gpuenv.knowledge.record import Record, RecordError
 from pytest_gpuenv.text import one_line
 
@@ -19,7 +23,7 @@ _MEANT_AS_TEST = re.compile(rf"[=!<>]=|[<>]|\b(?:seen|text):|\b(?:{_FACT_NAMES})
 
 
 @dataclass
-class Review:
+class LintResult:
     """Errors make a record unusable or wrong; warnings may be intended."""
 
     records: int = 0
@@ -27,33 +31,33 @@ class Review:
     warnings: list[str] = field(default_factory=list)
 
 
-def lint(paths: Sequence[Path]) -> Review:
-    review, records = Review(), []
+def lint(paths: Sequence[Path]) -> LintResult:
+    result, records = LintResult(), []
     for path in paths:
         try:
-            found = files.record_files(path)
+            found = record_files(path)
         except RecordError as error:
-            review.errors.append(str(error))
+            result.errors.append(str(error))
             continue
         for file in found:
             # A built-in record gets no head start over the others of its kind.
-            builtin = file.resolve().parent == files.BUILTIN_FOLDER.resolve()
+            builtin = file.resolve().parent == BUILTIN_FOLDER.resolve()
             try:
-                records += [replace(r, builtin=builtin) for r in files.read_records(file)]
+                records += [replace(r, builtin=builtin) for r in read_records(file)]
             except RecordError as error:
-                review.errors.append(str(error))
+                result.errors.append(str(error))
     catalog = Catalog(records)
     for record in records:
         place = f"{record.origin}: "
-        review.warnings += [one_line(place + text) for text in _doubts(record, catalog)]
+        result.warnings += [one_line(place + text) for text in _warnings(record, catalog)]
         if catalog.get(record.id) is record:
-            review.errors += [one_line(place + text) for text in _failures(record, catalog)]
-    review.errors += catalog.notices
-    review.records = len(records)
-    return review
+            result.errors += [one_line(place + text) for text in _failed_examples(record, catalog)]
+    result.errors += catalog.notices
+    result.records = len(records)
+    return result
 
 
-def _failures(record: Record, catalog: Catalog) -> Iterator[str]:
+def _failed_examples(record: Record, catalog: Catalog) -> Iterator[str]:
     causes = {record.id, *(candidate.cause for candidate in record.candidates)}
     for index, text in enumerate(record.must_match):
         ids = [match.id for match in catalog.match(text)]
@@ -66,18 +70,19 @@ def _failures(record: Record, catalog: Catalog) -> Iterator[str]:
             yield f"examples.no_match[{index}]: matches {text[:80]!r}"
 
 
-def _doubts(record: Record, catalog: Catalog) -> Iterator[str]:
-    yield from record.remarks
+def _warnings(record: Record, catalog: Catalog) -> Iterator[str]:
+    yield from record.warnings
     winner = catalog.get(record.id)
     if winner and winner is not record:
         yield f"id: {record.id} is replaced by the record in {winner.origin}"
-    is_measured = record.id in files.builtin_ids() and not files.builtin_patterns(record.id)
+    builtin = builtin_records().get(record.id)
+    is_measured = builtin is not None and not builtin.patterns
     if not record.patterns and not is_measured:
         yield "regex: with no regex, error_code or signature, no text matches this record"
     if not record.workarounds:
         yield "workarounds: there are none"
     for pattern in record.patterns:
-        if not required_runs(pattern.source):
+        if not pattern.literals:
             yield f"regex: /{pattern.source}/ requires no plain text, so it is slow"
     for condition in record.conditions:
         if not condition.alternatives and _MEANT_AS_TEST.search(condition.source):

@@ -35,9 +35,9 @@ _REPEATED = re.compile(f".(?:{_REPEAT})+", re.DOTALL)
 # Comments may hold anything, and verbs such as (*ACCEPT) end a match early.
 _OPAQUE = re.compile(r"\(\*|\(\?(?:#|\w*(?:x|V1))")
 
-# The ways to spell one stretch of a match. Between two runs of a list, anything may stand.
-Run = frozenset[bytes]
-_NOTHING: Run = frozenset([b""])
+# The ways to spell one stretch of a match. Between two stretches of a list, anything may stand.
+Spellings = frozenset[bytes]
+_NOTHING: Spellings = frozenset([b""])
 _ANYTHING = [_NOTHING, _NOTHING]
 
 
@@ -46,7 +46,7 @@ def squash(text: str) -> bytes:
     return text.encode(errors="ignore").translate(_LOWER, _NOISE)
 
 
-def gate(source: str) -> bytes:
+def keyword(source: str) -> bytes:
     """The longest literal outside groups, if any: a quick first test, made for every pattern."""
     plain, groups = _NOT_TEXT.sub(".", source), 1
     while groups:
@@ -56,16 +56,18 @@ def gate(source: str) -> bytes:
     return max(squash(_REPEATED.sub(".", plain).replace(".", "\n")).split(b"\n"), key=len)
 
 
-def required_runs(source: str) -> list[Run]:
+def required_literals(source: str) -> list[Spellings]:
     """Every match contains one spelling from each of these, in this order."""
     if _OPAQUE.search(source) or source.count("(") > _MAX_GROUPS:
         return []
-    runs = [_minimal(run) for run in _group(_TOKEN.finditer(source)) if shortest(run)]
-    return runs if any(shortest(run) >= SEARCHABLE for run in runs) else []
+    stretches = [
+        _minimal(stretch) for stretch in _group(_TOKEN.finditer(source)) if shortest(stretch)
+    ]
+    return stretches if any(shortest(stretch) >= SEARCHABLE for stretch in stretches) else []
 
 
-def shortest(run: Run) -> int:
-    return min(map(len, run))
+def shortest(stretch: Spellings) -> int:
+    return min(map(len, stretch))
 
 
 def reach(source: str) -> int:
@@ -75,7 +77,7 @@ def reach(source: str) -> int:
     return min(2000, 40 + gaps + 100 * open_gaps + 10 * (source.count("*") + source.count("+")))
 
 
-def expansion(source: str) -> int:
+def unrolled_size(source: str) -> int:
     """How many items a pattern has once its counted repeats are written out."""
     if _OPAQUE.search(source):
         source = "".join(re.findall(r"\{[\d,]+\}", re.sub(r"\s|#.*\n(?=[\d,]*\})", "", source)))
@@ -95,9 +97,11 @@ def expansion(source: str) -> int:
     return sum(map(sum, groups))
 
 
-def _minimal(run: Run) -> Run:
+def _minimal(stretch: Spellings) -> Spellings:
     """Whoever looks for "notfound" need not look for "wasnotfound"."""
-    return frozenset(long for long in run if not any(short in long for short in run - {long}))
+    return frozenset(
+        long for long in stretch if not any(short in long for short in stretch - {long})
+    )
 
 
 def _least(repeat: str) -> int:
@@ -105,9 +109,9 @@ def _least(repeat: str) -> int:
     return int(bounds[1] or 0) if bounds else int(repeat == "+")
 
 
-def _group(tokens: Iterator[re.Match[str]]) -> list[Run]:
-    """The runs of the tokens up to the closing parenthesis."""
-    branches: list[list[list[Run]]] = [[]]
+def _group(tokens: Iterator[re.Match[str]]) -> list[Spellings]:
+    """The stretches of the tokens up to the closing parenthesis."""
+    branches: list[list[list[Spellings]]] = [[]]
     for token in tokens:
         items = branches[-1]
         if token[0] == ")":
@@ -127,27 +131,31 @@ def _group(tokens: Iterator[re.Match[str]]) -> list[Run]:
     return _either([_joined(items) for items in branches])
 
 
-def _repeated(runs: list[Run], repeat: str) -> list[Run]:
-    if runs == [_NOTHING] and (len(repeat) == 1 or _BOUNDS.fullmatch(repeat)):
-        return runs
-    if repeat == "?" and len(runs) == 1:
-        return [runs[0] | _NOTHING]
-    return [_NOTHING, *runs, _NOTHING] if _least(repeat) else _ANYTHING
+def _repeated(stretches: list[Spellings], repeat: str) -> list[Spellings]:
+    if stretches == [_NOTHING] and (len(repeat) == 1 or _BOUNDS.fullmatch(repeat)):
+        return stretches
+    if repeat == "?" and len(stretches) == 1:
+        return [stretches[0] | _NOTHING]
+    return [_NOTHING, *stretches, _NOTHING] if _least(repeat) else _ANYTHING
 
 
-def _joined(items: list[list[Run]]) -> list[Run]:
-    runs = [_NOTHING]
+def _joined(items: list[list[Spellings]]) -> list[Spellings]:
+    stretches = [_NOTHING]
     for first, *rest in items:
-        if len(runs[-1]) * len(first) <= _MAX_SPELLINGS:
-            runs[-1] = frozenset(left + right for left in runs[-1] for right in first)
+        if len(stretches[-1]) * len(first) <= _MAX_SPELLINGS:
+            stretches[-1] = frozenset(left + right for left in stretches[-1] for right in first)
         else:
-            runs.append(first)
-        runs += rest
-    return runs
+            stretches.append(first)
+        stretches += rest
+    return stretches
 
 
-def _either(branches: list[list[Run]]) -> list[Run]:
+def _either(branches: list[list[Spellings]]) -> list[Spellings]:
     if len(branches) == 1:
         return branches[0]
-    run = frozenset().union(*(max(runs, key=shortest) for runs in branches))
-    return [run] if all(len(runs) == 1 for runs in branches) else [_NOTHING, run, _NOTHING]
+    stretch = frozenset().union(*(max(stretches, key=shortest) for stretches in branches))
+    return (
+        [stretch]
+        if all(len(stretches) == 1 for stretches in branches)
+        else [_NOTHING, stretch, _NOTHING]
+    )

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, pairwise
 from typing import Literal, NamedTuple
 
-from pytest_gpuenv.knowledge.index import Clue
 from pytest_gpuenv.knowledge.logs import FOLDED, MARKS, indent
 from pytest_gpuenv.knowledge.patterns import Pattern
 from pytest_gpuenv.knowledge.quoted import HIDDEN, in_code
@@ -29,7 +28,7 @@ _OPENING = re.compile(r"(?:[\w.-]+|[A-Z]\w*(?: \w+){1,3}): |\[[^\]]{1,40}\] |-- 
 _Break = Literal["inside", "between", "sentence", "doubtful"]
 
 
-class Found(NamedTuple):
+class Occurrence(NamedTuple):
     """A hit from ``start`` to ``end`` in ``text``, which is lines ``first`` to ``last``."""
 
     first: int
@@ -45,34 +44,32 @@ class Locator:
     def __init__(self, lines: list[str], shown: list[str]) -> None:
         self._lines, self._shown = lines, shown
         self._normalised: dict[int, str] = {}
-        self._breaks: dict[int, _Break] = {}
 
     def _line(self, number: int) -> str:
-        line = self._normalised.get(number)
-        if line is None:
+        if number not in self._normalised:
             words = self._shown[number].lstrip(MARKS).split()
-            line = self._normalised[number] = " ".join(words).strip("│ ")
-        return line
+            self._normalised[number] = " ".join(words).strip("│ ")
+        return self._normalised[number]
 
-    def find(self, clue: Clue, number: int, vetoes: Sequence[Pattern]) -> Found | None:
+    def find(self, pattern: Pattern, number: int, vetoes: Sequence[Pattern]) -> Occurrence | None:
         line = self._line(number)
         if line == HIDDEN:
             return None
-        span = clue.pattern.search(line)
+        span = pattern.search(line)
         if span:
             before = self._folded_from(number)
             while span and in_code(before + line[: span[0]]):
-                span = clue.pattern.search(line, span[1] + 1) if span[1] < len(line) else None
-            found = Found(number, number, line, *span) if span else None
+                span = pattern.search(line, span[1] + 1) if span[1] < len(line) else None
+            found = Occurrence(number, number, line, *span) if span else None
         else:
-            found = self._find_wrapped(clue, number) if clue.runs else None
+            found = self._find_wrapped(pattern, number) if pattern.literals else None
         if found and vetoes:
             for text in self._whole_line(found):
                 if any(veto.search(text) for veto in vetoes):
                     return None
         return found
 
-    def context(self, found: Found) -> str:
+    def context(self, found: Occurrence) -> str:
         """The lines around a hit, as far as they belong to the same test."""
         start, stop = found.first, found.last + 1
         while start > max(0, found.first - CONTEXT_LINES):
@@ -92,12 +89,14 @@ class Locator:
             return ""
         return self._line(number - 1) + " " * self._lines[number - 1].endswith(" ")
 
-    def _find_wrapped(self, clue: Clue, number: int) -> Found | None:
-        numbers = sorted([*self._follow(clue, number, -1), number, *self._follow(clue, number, 1)])
+    def _find_wrapped(self, pattern: Pattern, number: int) -> Occurrence | None:
+        numbers = sorted(
+            [*self._follow(pattern, number, -1), number, *self._follow(pattern, number, 1)]
+        )
         if len(numbers) == 1:
             return None
         parts = [self._line(each) for each in numbers]
-        margin = clue.reach + 120
+        margin = pattern.reach + 120
         parts[0] = parts[0][-margin:] if numbers[0] < number else parts[0]
         parts[-1] = parts[-1][:margin] if numbers[-1] > number else parts[-1]
         # A fold of ours that fell on a space leaves no doubt about how to rejoin.
@@ -105,9 +104,9 @@ class Locator:
             self._lines[each].startswith(FOLDED) and self._lines[each - 1].endswith(" ")
             for each in numbers[1:]
         )
-        for pieces in islice(_rejoined(parts, clue), 1 if is_plain else None):
+        for pieces in islice(_rejoined(parts, pattern), 1 if is_plain else None):
             text, ends = "".join(pieces), list(accumulate(map(len, pieces)))
-            span = clue.pattern.search(text)
+            span = pattern.search(text)
             while span:
                 start, end = span
                 first, last = bisect_right(ends, start), bisect_right(ends, end - 1)
@@ -118,32 +117,32 @@ class Locator:
                 if numbers[last] >= number and not quoted:
                     offset = ends[first] - len(pieces[first])
                     line = text[offset : ends[last]].rstrip()
-                    return Found(numbers[first], numbers[last], line, start - offset, end - offset)
-                span = clue.pattern.search(text, ends[first]) if ends[first] < len(text) else None
+                    return Occurrence(
+                        numbers[first], numbers[last], line, start - offset, end - offset
+                    )
+                span = pattern.search(text, ends[first]) if ends[first] < len(text) else None
         return None
 
-    def _follow(self, clue: Clue, number: int, step: int) -> list[int]:
+    def _follow(self, pattern: Pattern, number: int, step: int) -> list[int]:
         """The lines above or below that may be one message with this one."""
-        numbers, left, previous = [], clue.reach, number
+        numbers, left, previous = [], pattern.reach, number
         for at in range(number + step, number + step * WRAP_LINES, step):
             if left <= 0 or not 0 <= at < len(self._lines) or (line := self._line(at)) == HIDDEN:
                 break
             if line:
-                if not self._may_continue(clue, *sorted((previous, at))):
+                if not self._may_continue(pattern, *sorted((previous, at))):
                     break
                 numbers.append(at)
                 left, previous = left - len(line), at
         return numbers
 
-    def _may_continue(self, clue: Clue, upper: int, lower: int) -> bool:
+    def _may_continue(self, pattern: Pattern, upper: int, lower: int) -> bool:
         """Joining any two lines would let "...cuda" and "Out of memory: ..." make one error."""
-        kind = self._breaks.get(lower)
-        if kind is None:
-            kind = self._breaks[lower] = self._kind_of_break(upper, lower)
+        kind = self._kind_of_break(upper, lower)
         if kind in ("inside", "between"):
             return kind == "inside"
-        return clue.reach >= PARAGRAPH or (
-            kind == "doubtful" and _spelled_across(clue, self._line(upper), self._line(lower))
+        return pattern.reach >= PARAGRAPH or (
+            kind == "doubtful" and _spelled_across(pattern, self._line(upper), self._line(lower))
         )
 
     def _kind_of_break(self, upper: int, lower: int) -> _Break:
@@ -163,7 +162,7 @@ class Locator:
         was_full = len(above) + len(line.partition(" ")[0]) >= _NARROWEST_WRAP
         return "inside" if was_full else "doubtful"
 
-    def _whole_line(self, found: Found) -> set[str]:
+    def _whole_line(self, found: Occurrence) -> set[str]:
         """The hit's line as it may have been before it was wrapped."""
         start, stop = found.first, found.last + 1
         while start > max(0, found.first - 4) and self._was_cut(start):
@@ -184,7 +183,7 @@ class Locator:
         return bool(line) and not line[0].isupper() and len(line) <= len(above) + 15
 
 
-def _rejoined(parts: list[str], clue: Clue) -> Iterator[list[str]]:
+def _rejoined(parts: list[str], pattern: Pattern) -> Iterator[list[str]]:
     """Ways to undo wrapping: between words, inside words, and as the pattern's words suggest."""
     spaced = [f"{part} " for part in parts]
     yield spaced
@@ -192,7 +191,7 @@ def _rejoined(parts: list[str], clue: Clue) -> Iterator[list[str]]:
     if len(parts) > 2:
         mixed = spaced.copy()
         for index, (part, following) in enumerate(pairwise(parts)):
-            if _around_break(part, following, "") in clue.pattern.source.lower():
+            if _around_break(part, following, "") in pattern.source.lower():
                 mixed[index] = part
         if mixed != spaced:
             yield mixed
@@ -203,7 +202,7 @@ def _around_break(above: str, below: str, joint: str) -> str:
     return f"{above[-2:].strip()}{joint}{below[:2].strip(': ')}".lower()
 
 
-def _spelled_across(clue: Clue, above: str, below: str) -> bool:
+def _spelled_across(pattern: Pattern, above: str, below: str) -> bool:
     """Whether the break falls within the pattern's own words."""
-    source = clue.pattern.source.lower()
+    source = pattern.source.lower()
     return _around_break(above, below, "") in source or _around_break(above, below, " ") in source

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO
+
+import webencodings
 
 CHUNK = 1 << 20
 LINE_LIMIT = 1000
@@ -43,19 +44,15 @@ _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]_][^\x07\x1b\n]{0,500}(?:\x
 _SPELLED_ESCAPE = re.compile(r"\\(?:x1b|u001b|033)(?=\[)", re.IGNORECASE)
 # Not the separator in Windows paths such as \nvidia\cudnn, \nvcuda.dll or \native\cuda.
 _SPELLED_NEWLINE = re.compile(r"\\(?:r\\{1,2})?n(?!v[a-z]|[a-z][\w-]{0,40}(?:\\[^n]|\.dll))")
-_DROPPED = "\0\x01\x02\x03\ufeff\ufffd\u200b"
 _REPLACED = {
     **dict.fromkeys("\u2018\u2019", "'"),
     **dict.fromkeys("\u201c\u201d", '"'),
     "\xa0": " ",
     "\u241b": "\x1b",
     "\ufffd[": "\x1b[",
+    # Without its NULs, unmarked UTF-16 is readable too.
+    **dict.fromkeys(f"\0{MARKS}\ufeff\ufffd\u200b", ""),
 }
-
-
-def encoding_of(head: bytes) -> str:
-    """PowerShell redirects to UTF-16, and marks it."""
-    return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
 
 
 def indent(line: str) -> int:
@@ -66,13 +63,10 @@ def indent(line: str) -> int:
 def read_chunks(source: str | IO[bytes]) -> Iterator[str]:
     if isinstance(source, str):
         return (source[start : start + CHUNK] for start in range(0, len(source), CHUNK))
-    head = source.read(CHUNK)
-
-    def raw() -> Iterator[bytes]:
-        yield head
-        yield from iter(lambda: source.read(CHUNK), b"")
-
-    return codecs.iterdecode(raw(), encoding_of(head), "replace")
+    # It heeds a byte-order mark, such as that of the UTF-16 to which PowerShell redirects.
+    chunks: Iterator[str]
+    chunks, _ = webencodings.iter_decode(iter(lambda: source.read(CHUNK), b""), "utf-8")
+    return chunks
 
 
 def batches(chunks: Iterable[str]) -> Iterator[tuple[list[str], bool]]:
@@ -108,16 +102,12 @@ def _lines(text: str, mid_line: bool) -> list[str]:
 def _clean(text: str) -> str:
     """The text after a newline, so that every line starts with one, which is quick to find."""
     text = f"\n{text}"
-    if not text.isascii():
-        for old, new in _REPLACED.items():
-            text = text.replace(old, new)
-    # Without its NULs, unmarked UTF-16 is readable too.
-    for character in _DROPPED:
-        text = text.replace(character, "")
+    for old, new in _REPLACED.items():
+        text = text.replace(old, new)
+    # Most logs need few of these passes, which together would cost a fifth of the speed.
     if "\\" in text:
         text = _SPELLED_ESCAPE.sub("\x1b", text)
-    if "\x1b" in text:
-        text = _COLOUR.sub("", text)
+    text = _COLOUR.sub("", text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r\n", "\n").rstrip("\r")
         text = text.replace("\r", f"\n{ESCAPED}")
@@ -128,8 +118,7 @@ def _clean(text: str) -> str:
     text = _PYTEST_ERROR.sub(f"\n{PYTEST_ERROR}", _PREFIX.sub("\n", text))
     if "\\" in text:
         text = _SPELLED_NEWLINE.sub(f"\n{ESCAPED}", text).replace('\\"', '"').replace("\\'", "'")
-    if ESCAPED in text:
-        text = text.replace(f"{ESCAPED}E   ", ESCAPED + PYTEST_ERROR)
+    text = text.replace(f"{ESCAPED}E   ", ESCAPED + PYTEST_ERROR)
     if _MAY_HAVE_INNER_PREFIX.search(text):
         text = re.sub(_INNER_PREFIX, r"\1", text)
     return text

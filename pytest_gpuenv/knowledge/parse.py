@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, TypeVar, cast, get_args
 
 from pytest_gpuenv.knowledge.conditions import parse_condition, version_ranges
@@ -35,13 +37,13 @@ _PLATFORMS = {
 class _Table:
     """One table of a record, which knows its place for the sake of error messages."""
 
-    def __init__(self, data: object, origin: str, place: str, tables: list[_Table]) -> None:
-        self.origin, self.place, self.tables = origin, place, tables
+    def __init__(self, data: object, origin: str, place: str, builtin: bool) -> None:
+        self.origin, self.place, self.builtin = origin, place, builtin
         if not isinstance(data, Mapping):
             raise self.error("", f"expected a table, found {_kind(data)}")
         self.data: Mapping[Any, object] = data
         self.read: set[str] = set()
-        tables.append(self)
+        self.children: list[_Table] = []
 
     def name(self, key: object) -> str:
         return ".".join(part for part in (self.place, str(key)[:80]) if part)
@@ -105,16 +107,30 @@ class _Table:
         except ValueError as error:
             raise self.error(name, str(error)) from None
 
+    def pattern(self, source: str) -> Pattern:
+        return Pattern(source) if self.builtin else GuardedPattern(source)
+
     def table(self, key: str) -> _Table:
         value = self.get(key)
-        return _Table({} if value is None else value, self.origin, self.name(key), self.tables)
+        return self._child(key, {} if value is None else value)
 
     def rows(self, key: str, main: str) -> list[_Table]:
         """A list of tables, where a bare string stands for a table with only ``main``."""
-        return [
-            _Table({main: v} if isinstance(v, str) else v, self.origin, self.name(k), self.tables)
-            for k, v in self.items(key)
-        ]
+        return [self._child(k, {main: v} if isinstance(v, str) else v) for k, v in self.items(key)]
+
+    def _child(self, key: str, data: object) -> _Table:
+        self.children.append(_Table(data, self.origin, self.name(key), self.builtin))
+        return self.children[-1]
+
+    def unknown_fields(self) -> Iterator[str]:
+        """A warning for each field, here or below, that nothing has read."""
+        for key in self.data:
+            if key not in self.read and key not in _BOOKKEEPING:
+                close = get_close_matches(str(key)[:80], map(str, self.read), 1)
+                hint = f"; did you mean {close[0]}?" if close else ""
+                yield one_line(f"{self.name(key)}: unknown field, ignored{hint}")
+        for child in self.children:
+            yield from child.unknown_fields()
 
 
 def _kind(value: object) -> str:
@@ -124,22 +140,20 @@ def _kind(value: object) -> str:
 
 
 def parse_record(data: object, origin: str, *, file: str = "", builtin: bool = False) -> Record:
-    tables: list[_Table] = []
-    top = _Table(data, origin, "", tables)
-    make_pattern = Pattern if builtin else _user_pattern
+    top = _Table(data, origin, "", builtin)
     record_id = top.string("id", required=True)
     if not _ID.fullmatch(record_id):
         raise top.error("id", "use at most 200 letters, digits and . / + - _, with no spaces")
     title, signature = top.text("title"), top.text("signature")
-    patterns, remarks = _patterns(top, make_pattern, signature.default)
+    patterns, warnings = _patterns(top, signature.default)
     graph, examples = top.table("transition_graph"), top.table("examples")
     versions = [row.text("version").default for row in top.rows("versions", "version")]
-    remarks += [
+    warnings += [
         f"versions: {text!r} is ignored; write it as in 'torch>=2.1,<3'"
         for text in versions
         if text and not version_ranges([text])
     ]
-    workarounds = _entries(top, "workarounds", "how", "success_rate", make_pattern)
+    workarounds = _entries(top, "workarounds", "how", "success_rate")
 
     def linked(key: str) -> tuple[str, ...]:
         rows = graph.rows(key, "error_id")
@@ -155,13 +169,11 @@ def parse_record(data: object, origin: str, *, file: str = "", builtin: bool = F
         blame=top.blame() or "unknown",
         priority=round(top.number("priority", 50, 100)),
         patterns=patterns,
-        unless=top.each("unless", make_pattern),
+        unless=top.each("unless", top.pattern),
         versions=version_ranges(versions),
-        candidates=tuple(
-            _candidate(row, make_pattern) for row in top.rows("candidates", "summary")
-        ),
-        workarounds=workarounds + _os_specific(top.table("os_specific"), make_pattern),
-        dead_ends=_entries(top, "dead_ends", "why_fails", "fail_rate", make_pattern),
+        candidates=tuple(_candidate(row) for row in top.rows("candidates", "summary")),
+        workarounds=workarounds + _os_specific(top.table("os_specific")),
+        dead_ends=_entries(top, "dead_ends", "why_fails", "fail_rate"),
         leads_to=linked("leads_to"),
         preceded_by=linked("preceded_by"),
         confused_with=linked("frequently_confused_with"),
@@ -170,48 +182,38 @@ def parse_record(data: object, origin: str, *, file: str = "", builtin: bool = F
         must_match=examples.each("match", str),
         must_not_match=examples.each("no_match", str),
         # Last, when every known field has been read.
-        remarks=(*remarks, *(remark for table in tables for remark in _unknown_fields(table))),
+        warnings=(*warnings, *top.unknown_fields()),
     )
 
 
-def _user_pattern(source: str) -> Pattern:
-    pattern = GuardedPattern(source)
-    if pattern.search(""):
-        raise ValueError("the pattern matches the empty string, so it would match every failure")
-    return pattern
-
-
-def _patterns(
-    top: _Table, make_pattern: Callable[[str], Pattern], signature: str
-) -> tuple[tuple[Pattern, ...], list[str]]:
-    patterns, remarks = list(top.each("regex", make_pattern)), []
+def _patterns(top: _Table, signature: str) -> tuple[tuple[Pattern, ...], list[str]]:
+    patterns, warnings = list(top.each("regex", top.pattern)), []
     for name, code in top.items("error_code"):
         if isinstance(code, bool) or not isinstance(code, str | int):
             raise top.error(name, f"expected a string, found {_kind(code)}")
         if isinstance(code, int) or not any(map(str.isalpha, code)):
-            remarks.append(f"{name}: ignored, because a bare number occurs in any log")
+            warnings.append(f"{name}: ignored, because a bare number occurs in any log")
         else:
-            patterns.append(top.convert(name, literal_pattern(code), make_pattern))
+            patterns.append(top.convert(name, literal_pattern(code), top.pattern))
     if signature and not patterns:
-        patterns.append(top.convert("signature", literal_pattern(signature), make_pattern))
-    return tuple(patterns), remarks
+        patterns.append(top.convert("signature", literal_pattern(signature), top.pattern))
+    return tuple(patterns), warnings
 
 
-def _entry(row: _Table, head: Text, detail: str, make: Callable[[str], Pattern]) -> Entry:
+def _entry(row: _Table, head: Text, detail: str) -> Entry:
     source = row.string("condition")
-    condition = row.convert("condition", one_line(source), lambda s: parse_condition(s, make))
+    condition = row.convert(
+        "condition", one_line(source), lambda s: parse_condition(s, row.pattern)
+    )
     return Entry(head, row.text(detail), condition)
 
 
-def _candidate(row: _Table, make_pattern: Callable[[str], Pattern]) -> Entry:
-    entry = _entry(row, row.text("summary", required=True), "tell", make_pattern)
-    cause = one_line(row.string("cause"))
-    return Entry(entry.head, entry.detail, entry.condition, row.blame(), cause)
+def _candidate(row: _Table) -> Entry:
+    entry = _entry(row, row.text("summary", required=True), "tell")
+    return replace(entry, cause=one_line(row.string("cause")), blame=row.blame())
 
 
-def _entries(
-    top: _Table, key: str, detail: str, rate: str, make_pattern: Callable[[str], Pattern]
-) -> tuple[Entry, ...]:
+def _entries(top: _Table, key: str, detail: str, rate: str) -> tuple[Entry, ...]:
     """Workarounds or dead ends, highest rate first. One without a rate follows its neighbour."""
     translations = dict(enumerate(top.each(f"{key}_zh", one_line)))
     rated, last_rate = [], 1.0
@@ -219,27 +221,15 @@ def _entries(
         action = row.text("action", required=True)
         action = Text(action.default, action.zh or translations.get(index, ""))
         last_rate = row.number(rate, last_rate, 1)
-        rated.append((last_rate, _entry(row, action, detail, make_pattern)))
+        rated.append((last_rate, _entry(row, action, detail)))
     return tuple(entry for _, entry in sorted(rated, key=lambda pair: -pair[0]))
 
 
-def _os_specific(table: _Table, make_pattern: Callable[[str], Pattern]) -> tuple[Entry, ...]:
+def _os_specific(table: _Table) -> tuple[Entry, ...]:
     entries = []
     for key in table.data:
         name = one_line(str(key))
-        condition = parse_condition(_PLATFORMS.get(name.lower(), f"on {name}"), make_pattern)
+        condition = parse_condition(_PLATFORMS.get(name.lower(), f"on {name}"), table.pattern)
         for row in table.rows(key, "action"):
             entries.append(Entry(row.text("action", required=True), row.text("how"), condition))
     return tuple(entries)
-
-
-def _unknown_fields(table: _Table) -> list[str]:
-    unknown = [key for key in table.data if key not in table.read and key not in _BOOKKEEPING]
-    remarks = []
-    for key in unknown:
-        from difflib import get_close_matches
-
-        close = get_close_matches(str(key)[:80], [str(name) for name in table.read], 1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        remarks.append(one_line(f"{table.name(key)}: unknown field, ignored{hint}"))
-    return remarks

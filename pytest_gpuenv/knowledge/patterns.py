@@ -6,10 +6,18 @@ import re
 import time
 from functools import cached_property
 
-from pytest_gpuenv.knowledge.literals import expansion
+from pytest_gpuenv.knowledge.literals import (
+    SEARCHABLE,
+    Spellings,
+    keyword,
+    reach,
+    required_literals,
+    shortest,
+    unrolled_size,
+)
 
 MAX_LENGTH = 2000
-MAX_EXPANSION = 20_000
+MAX_UNROLLED_SIZE = 20_000
 TIME_LIMIT = 0.5
 
 
@@ -22,11 +30,29 @@ def literal_pattern(code: str) -> str:
 
 
 class Pattern:
-    """A built-in pattern, compiled when it first has something to look at."""
+    """A built-in pattern. Few ever meet their keyword, so the rest is worked out on first use."""
 
     def __init__(self, source: str) -> None:
         self.source = source
         self.cut_off = False
+
+    @cached_property
+    def keyword(self) -> bytes:
+        return keyword(self.source)
+
+    @cached_property
+    def literals(self) -> list[Spellings]:
+        return required_literals(self.source)
+
+    @cached_property
+    def reach(self) -> int:
+        return reach(self.source)
+
+    @cached_property
+    def specificity(self) -> int:
+        """How much plain text a match must have."""
+        lengths = map(shortest, self.literals)
+        return sum(length for length in lengths if length >= SEARCHABLE)
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
@@ -41,19 +67,23 @@ class GuardedPattern(Pattern):
     """A user's pattern: checked at once, and cut off for good if it runs away."""
 
     def __init__(self, source: str) -> None:
-        import regex
+        import regex  # slow to import, and most runs have no user's records
 
         super().__init__(source)
         if len(source) > MAX_LENGTH:
             raise ValueError(f"the pattern is longer than {MAX_LENGTH} characters")
         # The regex module unrolls counted repeats while compiling, where no timeout applies.
-        if expansion(source) > MAX_EXPANSION:
-            raise ValueError(f"the pattern's repeats multiply to more than {MAX_EXPANSION}")
+        if unrolled_size(source) > MAX_UNROLLED_SIZE:
+            raise ValueError(f"the pattern's repeats multiply to more than {MAX_UNROLLED_SIZE}")
         try:
             self._guarded = regex.compile(source, regex.IGNORECASE)
         except Exception as error:  # its parser also raises KeyError, RecursionError and more
             raise ValueError(f"not a valid pattern: {error}") from None
         self._allowance = TIME_LIMIT
+        if self.search(""):
+            raise ValueError(
+                "the pattern matches the empty string, so it would match every failure"
+            )
 
     def search(self, text: str, start: int = 0) -> tuple[int, int] | None:
         if self.cut_off:

@@ -41,7 +41,7 @@ class Record:
     """One cause.
 
     ``origin`` names it in messages, ``file`` is the user's file that holds it, if any, and
-    ``remarks`` are what ``gpuenv lint`` points out.
+    ``warnings`` are what ``gpuenv lint`` points out.
     """
 
     id: str
@@ -65,7 +65,7 @@ class Record:
     sources: tuple[str, ...]
     must_match: tuple[str, ...]
     must_not_match: tuple[str, ...]
-    remarks: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def conditions(self) -> list[Condition]:

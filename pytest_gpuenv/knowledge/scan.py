@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from pytest_gpuenv.knowledge.index import Haystack, Index
-from pytest_gpuenv.knowledge.locate import Found, Locator
+from pytest_gpuenv.knowledge.locate import Locator, Occurrence
 from pytest_gpuenv.knowledge.logs import ESCAPED, FOLDED, batches
-from pytest_gpuenv.knowledge.patterns import Pattern
+from pytest_gpuenv.knowledge.prefilter import Prefilter
 from pytest_gpuenv.knowledge.quoted import hide_quoted
+from pytest_gpuenv.knowledge.record import Record
 from pytest_gpuenv.text import one_line
 
 OVERLAP = 150  # lines shared by two blocks, enough to see that a line is in a quoted function
 SHOWN_LENGTH = 200
-
-Vetoes = Callable[[str], Sequence[Pattern]]
 
 
 @dataclass
@@ -29,7 +27,7 @@ class Hit:
     specificity: int = 0
 
 
-def scan(chunks: Iterable[str], index: Index, vetoes: Vetoes) -> dict[str, Hit]:
+def scan(chunks: Iterable[str], records: Collection[Record]) -> dict[str, Hit]:
     hits: dict[str, Hit] = {}
     lines: list[str] = []
     done = lines_before = 0
@@ -37,14 +35,17 @@ def scan(chunks: Iterable[str], index: Index, vetoes: Vetoes) -> dict[str, Hit]:
         lines += batch
         end = len(lines) if is_last else max(done, len(lines) - OVERLAP)
         shown = hide_quoted(lines)
-        locator = Locator(lines, shown)
-        for name, finds in _search(Haystack(shown), locator, range(done, end), index, vetoes):
-            if name not in hits:
+        prefilter, locator = Prefilter(shown), Locator(lines, shown)
+        for record in records:
+            if not (finds := _search(record, prefilter, locator, range(done, end))):
+                continue
+            if record.id not in hits:
                 first = min(found for found, _ in finds)
                 number = lines_before + _file_lines(lines[: first.first + 1])
-                hits[name] = Hit(one_line(_shorten(first)), number, locator.context(first))
-            hits[name].count += len(finds)
-            hits[name].specificity = max(hits[name].specificity, finds[0][1])
+                hits[record.id] = Hit(one_line(_shorten(first)), number, locator.context(first))
+            hit = hits[record.id]
+            hit.count += len(finds)
+            hit.specificity = max(hit.specificity, finds[0][1])
         if not is_last:
             dropped = max(0, end - OVERLAP)
             lines_before += _file_lines(lines[:dropped])
@@ -59,24 +60,22 @@ def _file_lines(lines: list[str]) -> int:
 
 
 def _search(
-    haystack: Haystack, locator: Locator, own: range, index: Index, vetoes: Vetoes
-) -> Iterable[tuple[str, list[tuple[Found, int]]]]:
-    """Each record's hits with their specificity, highest first. A line counts once a record."""
-    finds: dict[str, list[tuple[Found, int]]] = {}
-    taken: dict[str, set[int]] = {}
-    for clue in index.clues(haystack):
-        name = clue.record_id
-        lines = taken.setdefault(name, set())
-        for number in haystack.lines_near(clue, own):
-            found = None if number in lines else locator.find(clue, number, vetoes(name))
-            if found and lines.isdisjoint(span := range(found.first, found.last + 1)):
-                lines.update(span)
-                specificity = clue.specificity or found.end - found.start
-                finds.setdefault(name, []).append((found, specificity))
-    return finds.items()
+    record: Record, prefilter: Prefilter, locator: Locator, among: range
+) -> list[tuple[Occurrence, int]]:
+    """Where the record matches, and how specifically, highest first. A line counts once."""
+    patterns = [pattern for pattern in record.patterns if prefilter.may_contain(pattern.keyword)]
+    finds = []
+    taken: set[int] = set()
+    for pattern in sorted(patterns, key=lambda pattern: -pattern.specificity):
+        for number in prefilter.lines_for(pattern, among):
+            found = None if number in taken else locator.find(pattern, number, record.unless)
+            if found and taken.isdisjoint(span := range(found.first, found.last + 1)):
+                taken.update(span)
+                finds.append((found, pattern.specificity or found.end - found.start))
+    return finds
 
 
-def _shorten(found: Found) -> str:
+def _shorten(found: Occurrence) -> str:
     if len(found.text) <= SHOWN_LENGTH:
         return found.text
     start = found.start - 40 if found.end > SHOWN_LENGTH and found.start > 40 else 0

@@ -62,12 +62,6 @@ def test_record_is_complete(record):
 
 
 @each_record
-def test_patterns_read_alone_are_those_of_the_whole_record(record):
-    alone = files.builtin_patterns(record.id)
-    assert [pattern.source for pattern in alone] == [pattern.source for pattern in record.patterns]
-
-
-@each_record
 def test_advice_in_a_log_is_not_taken_for_a_failure(record):
     advice = load_catalog().advise(record.id)
     note = f"---- gpuenv: {record.id} ----\n{advice.title}\n{format_rows(advice_rows(advice))}"

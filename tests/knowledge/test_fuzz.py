@@ -90,9 +90,9 @@ def test_the_filter_never_rules_out_a_match(source, data):
     text = data.draw(st.from_regex(re.compile(source, re.ASCII), fullmatch=True))
     assume(len(text) < 500)
     rest = literals.squash(text).replace(b"\n", b"")
-    assert literals.gate(source) in rest
-    for run in literals.required_runs(source):
-        ends = [rest.index(literal) + len(literal) for literal in run if literal in rest]
+    assert literals.keyword(source) in rest
+    for spellings in literals.required_literals(source):
+        ends = [rest.index(literal) + len(literal) for literal in spellings if literal in rest]
         assert ends
         rest = rest[min(ends) :]
 

@@ -1,0 +1,103 @@
+"""Finds the few lines of a text at which a pattern may match.
+
+Running each of a thousand patterns on every line would take minutes for a large log.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from itertools import accumulate
+
+from pytest_gpuenv.knowledge.literals import SEARCHABLE, squash
+from pytest_gpuenv.knowledge.patterns import Pattern
+
+_SHORT_TEXT = 8192
+_SAMPLE = 16384  # how much of a text is read to judge which literal is rare in it
+_DIGITS_TO_SPACES = bytes.maketrans(b"0123456789", b" " * 10)
+
+
+class Prefilter:
+    """Lines squashed and joined, so that a literal is found however it was wrapped."""
+
+    def __init__(self, lines: list[str]) -> None:
+        squashed = squash("\n".join(lines)).split(b"\n")
+        self._text = b"".join(squashed)
+        self._line_ends = list(accumulate(map(len, squashed)))
+
+    def may_contain(self, literal: bytes) -> bool:
+        if len(self._text) < _SHORT_TEXT:
+            return literal in self._text
+        # A long text is not searched once for each literal. Wherever letters occur, the digest's
+        # quads include all of the letters' own, counted from one of four offsets.
+        return any(map(self._quads.issuperset, _quads_by_offset(literal)))
+
+    def lines_for(self, pattern: Pattern, among: range) -> Iterable[int]:
+        """The lines on which the pattern's rarest literal starts, with its others around it."""
+        if not pattern.literals:
+            return among
+        present = [list(filter(self.may_contain, spellings)) for spellings in pattern.literals]
+        if not all(present):
+            return ()
+        anchors = [spellings for spellings in present if min(map(len, spellings)) >= SEARCHABLE]
+        rarest = min(anchors, key=self._commonness)
+        numbers = sorted({number for literal in rarest for number in self._lines_with(literal)})
+        numbers = [number for number in numbers if number in among]
+        if len(present) == 1:
+            return numbers
+        return (number for number in numbers if self._in_order(present, number, pattern.reach))
+
+    @cached_property
+    def _digest(self) -> bytes:
+        """The text without repeats. Most lines of a log differ from others only in numbers."""
+        return b" ".join(set(_between_numbers(self._text)))
+
+    @cached_property
+    def _quads(self) -> frozenset[int]:
+        return _quads(self._digest)
+
+    def _commonness(self, spellings: list[bytes]) -> tuple[int, int, int]:
+        seen = sum(self._text.count(literal, 0, _SAMPLE) for literal in spellings)
+        return seen, len(spellings), -len(spellings[0])
+
+    def _lines_with(self, literal: bytes) -> Iterator[int]:
+        if len(self._text) >= _SHORT_TEXT and _letters(literal) not in self._digest:
+            return
+        position = 0
+        while (position := self._text.find(literal, position)) >= 0:
+            number = bisect_right(self._line_ends, position)
+            yield number
+            position = self._line_ends[number]
+
+    def _in_order(self, literals: list[list[bytes]], number: int, reach: int) -> bool:
+        """Whether a spelling of each literal follows the one before, within reach of the line."""
+        position = max(0, self._line_ends[number - 1] - reach) if number else 0
+        stop = self._line_ends[number] + reach
+        for spellings in literals:
+            end = stop + 1
+            for literal in spellings:
+                if (start := self._text.find(literal, position, stop)) >= 0:
+                    end = min(end, start + len(literal))
+            if end > stop:
+                return False
+            position = end
+        return True
+
+
+def _between_numbers(data: bytes) -> list[bytes]:
+    return data.translate(_DIGITS_TO_SPACES).split()
+
+
+def _letters(literal: bytes) -> bytes:
+    return max(_between_numbers(literal), key=len, default=b"")
+
+
+def _quads(data: bytes) -> frozenset[int]:
+    """The data cut into pieces of four bytes."""
+    return frozenset(memoryview(data)[: len(data) // 4 * 4].cast("I"))
+
+
+@cache
+def _quads_by_offset(literal: bytes) -> list[frozenset[int]]:
+    return [_quads(_letters(literal)[offset:]) for offset in range(4)]
