@@ -14,16 +14,15 @@ _WHOLE = r"""
   | gpuenv\ show\ (?=\S)
   | (?<=\d)\ (?=[KMGT]iB|x?failed|skipped)
 """
-_ASCII_WORD = rf"(?x)\ *(?:{_WHOLE}|[^\ ])+"
 _CLOSING = "\u3001\u3002\uff01\uff09\uff0c\uff1a\uff1b\uff1f"
-# Chinese may break after any character. Its range takes milliseconds to compile.
-_ANY_WORD = rf"(?x)\ *(?:[\u3000-\u9fff]|(?:{_WHOLE}|[^\ \u3000-\u9fff])+)[{_CLOSING}]{{0,2}}"
+# Chinese may break after any character.
+_WORD = rf"(?x)\ *(?:[\u3000-\u9fff]|(?:{_WHOLE}|[^\ \u3000-\u9fff])+)[{_CLOSING}]{{0,2}}"
 
 
 def wrapped(text: str, width: int, hang: str = "") -> Iterator[str]:
     """Yield at least one line. Those after the first start with ``hang``."""
     line = ""
-    for word in re.findall(_ASCII_WORD if text.isascii() else _ANY_WORD, text):
+    for word in re.findall(_WORD, text):
         if line and _columns(line + word) > width:
             yield line
             line = hang + word.lstrip()
@@ -33,4 +32,4 @@ def wrapped(text: str, width: int, hang: str = "") -> Iterator[str]:
 
 
 def _columns(text: str) -> int:
-    return len(text) + (0 if text.isascii() else sum(east_asian_width(c) in "WF" for c in text))
+    return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)

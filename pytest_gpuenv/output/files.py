@@ -6,11 +6,13 @@ import errno
 import json
 import os
 import re
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pytest_gpuenv.model import Report
 from pytest_gpuenv.output.markdown import STEP_SUMMARY_LIMIT, markdown
@@ -115,18 +117,14 @@ def _special(target: Path) -> bool:
 
 @contextmanager
 def _draft(target: Path, content: bytes) -> Iterator[Path]:
-    """Yield a file beside ``target``. Unlike tempfile's, it has ordinary permissions."""
+    """Yield a file near ``target``. A temporary file itself would be private to its owner."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".gpuenv-{os.urandom(6).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
+    with TemporaryDirectory(prefix=".gpuenv-", dir=target.parent) as folder:
+        draft = Path(folder, "draft")
+        draft.write_bytes(content)
         with suppress(OSError):  # There may be no earlier file, or no modes on this file system.
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            shutil.copymode(target, draft)
         yield draft
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 @contextmanager

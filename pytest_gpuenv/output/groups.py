@@ -23,7 +23,7 @@ _PARTIES: dict[Blame, Party] = {
 }
 
 
-class Charge(NamedTuple):
+class Suspect(NamedTuple):
     """Who must act, and whether more than an error's text says so."""
 
     party: Party
@@ -39,16 +39,16 @@ def is_text_only(failure: Failure) -> bool:
     return bool(failure.cause) and not (failure.measured or failure.poisoned or failure.after)
 
 
-def charge_of(item: Failure | Finding) -> Charge:
+def suspect_of(item: Failure | Finding) -> Suspect:
     if isinstance(item, Finding):
-        return Charge(_PARTIES[item.blame])
+        return Suspect(_PARTIES[item.blame])
     if item.after:
-        return Charge("earlier test")
+        return Suspect("earlier test")
     if item.cause is None:
-        return Charge(_PARTIES[item.blame])
+        return Suspect(_PARTIES[item.blame])
     if item.measured and item.blame == "unknown":
-        return Charge("machine")
-    return Charge(_PARTIES[item.blame], not is_text_only(item))
+        return Suspect("machine")
+    return Suspect(_PARTIES[item.blame], not is_text_only(item))
 
 
 @dataclass
@@ -93,18 +93,18 @@ class Group:
 
     @property
     def blame(self) -> str:
-        """Who must act, most often charged first: one cause can have several owners."""
-        charges = Counter(map(charge_of, self.findings)) + Counter(
-            map(charge_of, self.all_failures)
+        """Who must act, most often blamed first: one cause can have several owners."""
+        suspects = Counter(map(suspect_of, self.findings)) + Counter(
+            map(suspect_of, self.all_failures)
         )
-        if len(charges) > 1:
-            del charges[Charge("earlier test")]  # Victims add nothing to their culprit.
-        for party, proven in list(charges):
-            if not proven and Charge(party) in charges:
-                charges[Charge(party)] += charges.pop(Charge(party, proven))
-        if not charges:
+        if len(suspects) > 1:
+            del suspects[Suspect("earlier test")]  # Victims add nothing to their culprit.
+        for party, proven in list(suspects):
+            if not proven and Suspect(party) in suspects:
+                suspects[Suspect(party)] += suspects.pop(Suspect(party, proven))
+        if not suspects:
             return "earlier test" if self.cause == POISONED else "machine"
-        return ", ".join(str(charge) for charge, _ in charges.most_common())
+        return ", ".join(str(suspect) for suspect, _ in suspects.most_common())
 
     @property
     def reason(self) -> str:

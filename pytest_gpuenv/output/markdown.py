@@ -12,7 +12,7 @@ from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import ORDINARY, Group, is_text_only
 from pytest_gpuenv.output.markup import code, prose, row
 from pytest_gpuenv.output.summary import Tone, summarize
-from pytest_gpuenv.output.topics import Topic, asides, unmet
+from pytest_gpuenv.output.topics import Topic, other_topics, unmet
 from pytest_gpuenv.text import clip, count, some
 
 # GitHub drops the whole of a step's summary if it is any larger.
@@ -53,7 +53,7 @@ def _blocks(report: Report) -> Iterator[str]:
     for group in summary.groups:
         yield header + _row(group)
         header = ""
-    yield from map(_topic, asides(report))
+    yield from map(_topic, other_topics(report))
     if summary.groups:
         yield "\n**Details**\n"
     yield from map(_details, summary.groups)

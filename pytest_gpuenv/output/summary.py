@@ -9,12 +9,12 @@ from pytest_gpuenv.model import BROKEN, Report, Run
 from pytest_gpuenv.output.groups import (
     POISONED,
     UNMET,
-    Charge,
     Group,
     Party,
-    charge_of,
+    Suspect,
     groups_of,
     is_text_only,
+    suspect_of,
 )
 from pytest_gpuenv.probe.registry import NVIDIA_ONLY, OPERATIONS
 from pytest_gpuenv.text import clip, count, some
@@ -31,13 +31,13 @@ _PARTY_NAMES: dict[Party, str] = {
     "unknown": "something unknown",
 }
 _VERDICTS = {
-    Charge("code"): "Look at the code",
-    Charge("code", proven=False): "Likely the code",
-    Charge("machine"): "Fix the machine",
-    Charge("machine", proven=False): "Likely the machine",
-    Charge("resources"): "Short of resources",
-    Charge("resources", proven=False): "Likely short of resources",
-    Charge("earlier test"): "Look at the test that broke the CUDA context",
+    Suspect("code"): "Look at the code",
+    Suspect("code", proven=False): "Likely the code",
+    Suspect("machine"): "Fix the machine",
+    Suspect("machine", proven=False): "Likely the machine",
+    Suspect("resources"): "Short of resources",
+    Suspect("resources", proven=False): "Likely short of resources",
+    Suspect("earlier test"): "Look at the test that broke the CUDA context",
 }
 
 
@@ -68,23 +68,23 @@ def died(run: Run | None) -> bool:
 
 def _verdict(report: Report, groups: list[Group]) -> str:
     run = report.run or Run()
-    charges = {charge_of(failure) for failure in report.failures} | _machine_charges(report)
-    if len(charges) > 1:
-        charges.discard(Charge("earlier test"))  # Victims add nothing to their culprit.
-    parties: set[Party] = {charge.party for charge in charges}
+    suspects = {suspect_of(failure) for failure in report.failures} | _check_suspects(report)
+    if len(suspects) > 1:
+        suspects.discard(Suspect("earlier test"))  # Victims add nothing to their culprit.
+    parties: set[Party] = {suspect.party for suspect in suspects}
     if died(run):
         # Whatever else is wrong, nothing shows that it is what killed the process.
         return "The run died"
     if run.unmet and parties == {"code"} and report.verdict == "absent":
-        return _mixed({*charges, Charge("machine")})
+        return _mixed({*suspects, Suspect("machine")})
     if len(parties) > 1:
-        return _mixed(charges)
+        return _mixed(suspects)
     if parties == {"unknown"}:
         return "Cannot tell who must act"
-    if charges:
-        charge = max(charges, key=lambda charge: charge.proven)
-        lacks_gpu = charge == Charge("machine") and report.verdict == "absent" and _no_gpu(report)
-        return _NO_GPU if lacks_gpu else _VERDICTS[charge]
+    if suspects:
+        suspect = max(suspects, key=lambda suspect: suspect.proven)
+        lacks_gpu = suspect == Suspect("machine") and report.verdict == "absent" and _no_gpu(report)
+        return _NO_GPU if lacks_gpu else _VERDICTS[suspect]
     if run.ending == "conftest-error":
         return "Look at the conftest's error"
     if run.ending == "interrupted":
@@ -94,7 +94,7 @@ def _verdict(report: Report, groups: list[Group]) -> str:
     if run.unmet or (report.run is None and any(group.cause == UNMET for group in groups)):
         return "Requirement unmet"
     if any(group.cause == POISONED for group in groups):
-        return _VERDICTS[Charge("earlier test")]
+        return _VERDICTS[Suspect("earlier test")]
     if report.verdict == "absent" or report.gated:
         return "This machine lacks something"
     if report.findings or any(check.status in BROKEN for check in report.checks):
@@ -106,22 +106,22 @@ def _verdict(report: Report, groups: list[Group]) -> str:
     return "No GPU fault found"
 
 
-def _mixed(charges: set[Charge]) -> str:
+def _mixed(suspects: set[Suspect]) -> str:
     *names, last = (
-        name if Charge(party) in charges or party == "unknown" else f"likely {name}"
+        name if Suspect(party) in suspects or party == "unknown" else f"likely {name}"
         for party, name in _PARTY_NAMES.items()
-        if any(charge.party == party for charge in charges)
+        if any(suspect.party == party for suspect in suspects)
     )
     return f"Mixed causes: {', '.join(names)} and {last}"
 
 
-def _machine_charges(report: Report) -> set[Charge]:
+def _check_suspects(report: Report) -> set[Suspect]:
     """Who must act on the checks that broke. What is merely absent accuses nobody."""
     if report.verdict != "broken":
         return set()
     absent = {(check.host, check.id) for check in report.checks if check.status == "absent"}
     faults = [item for item in report.findings if (item.host, item.check) not in absent]
-    return {charge_of(finding) for finding in faults} or {Charge("machine")}
+    return {suspect_of(finding) for finding in faults} or {Suspect("machine")}
 
 
 def _no_gpu(report: Report) -> bool:

@@ -10,7 +10,7 @@ from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import ORDINARY, Group
 from pytest_gpuenv.output.lines import Line, line, wrap
 from pytest_gpuenv.output.summary import Tone, died, summarize
-from pytest_gpuenv.output.topics import Topic, asides, unmet
+from pytest_gpuenv.output.topics import Topic, other_topics, unmet
 from pytest_gpuenv.text import clip, count, some
 
 __all__ = ["Line", "check_report", "check_table", "closing_summary", "page_width"]
@@ -50,7 +50,7 @@ def check_table(report: Report, width: int) -> list[Line]:
 def closing_summary(report: Report, width: int) -> list[Line]:
     """Return the verdict and the causes, or nothing if the run had nothing to do with a GPU."""
     summary = summarize(report)
-    required, others = unmet(report), asides(report)
+    required, others = unmet(report), other_topics(report)
     has_cause = any(group.cause for group in summary.groups)
     if not (report.checks or has_cause or required.items or others or died(report.run)):
         return []
@@ -87,7 +87,7 @@ def check_report(report: Report, width: int) -> list[Line]:
         _remarks(report, width),
         *(_finding(finding, width, several_hosts) for finding in report.findings),
         _environment(report),
-        [row for topic in asides(report) for row in _topic(topic, width, "warn", most=50)],
+        [row for topic in other_topics(report) for row in _topic(topic, width, "warn", most=50)],
         verdict + _topic(unmet(report), width, "bad", most=50),
     ]
     return [row for section in sections if section for row in (Line(""), *section)][1:]

@@ -29,7 +29,7 @@ def fallbacks(report: Report) -> Topic:
     return Topic("On CPU", "Warnings of a fall-back to the CPU", items)
 
 
-def asides(report: Report) -> list[Topic]:
+def other_topics(report: Report) -> list[Topic]:
     """Return the topics that follow the causes, leaving out the empty ones."""
     leaked: Counter[tuple[str, str]] = Counter()
     for leak in report.leaks:
