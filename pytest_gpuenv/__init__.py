@@ -8,17 +8,18 @@ PYTEST_DONT_REWRITE, or pytest warns wherever the package is imported before pyt
 from __future__ import annotations
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Match, RecordError, explain
     from pytest_gpuenv.model import CheckResult, Finding, Fix
-    from pytest_gpuenv.probe.api import Check, CheckAbsent, CheckFailed, Probe
+    from pytest_gpuenv.probe.api import Check, CheckAbsent, CheckFailed, CheckInconclusive, Probe
 
 __all__ = [
     "Check",
     "CheckAbsent",
     "CheckFailed",
+    "CheckInconclusive",
     "CheckResult",
     "Finding",
     "Fix",
@@ -31,7 +32,7 @@ __all__ = [
 _HOMES = {
     "knowledge": ("Match", "RecordError", "explain"),
     "model": ("CheckResult", "Finding", "Fix"),
-    "probe.api": ("Check", "CheckAbsent", "CheckFailed", "Probe"),
+    "probe.api": ("Check", "CheckAbsent", "CheckFailed", "CheckInconclusive", "Probe"),
 }
 
 

@@ -7,17 +7,27 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from pytest_gpuenv.cli import check, knowledge
+
+
+class _ShowVersion(argparse.Action):
+    """Looks the version up only when asked: a copy that is not installed has none."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"gpuenv {version('pytest-gpuenv')}")
+        parser.exit()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="gpuenv", description="Find out whether a GPU failure is the code's or the machine's."
     )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    check.add_command(commands)
-    knowledge.add_commands(commands)
+    check.add_command(commands.add_parser)
+    knowledge.add_commands(commands.add_parser)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

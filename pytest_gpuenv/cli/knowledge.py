@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import argparse
-import functools
+import json
 import sys
 from collections.abc import Callable
+from dataclasses import asdict
+from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from pytest_gpuenv.knowledge import (
+    Catalog,
+    Match,
+    RecordError,
+    advice_rows,
+    format_rows,
+    load_catalog,
+)
+from pytest_gpuenv.knowledge.advice import make_advice
+from pytest_gpuenv.knowledge.lint import lint
 from pytest_gpuenv.text import count, one_line
-
-if TYPE_CHECKING:
-    from pytest_gpuenv.knowledge import Catalog, Match
 
 _Command = Callable[[argparse.Namespace], int]
 _ADVICE_LIMIT = 4
 
 
-def add_commands(subparsers: argparse._SubParsersAction[Any]) -> None:
+def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     def add(name: str, run: _Command, summary: str) -> argparse.ArgumentParser:
-        parser: argparse.ArgumentParser = subparsers.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
+        parser = add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         parser.set_defaults(run=run)
         return parser
 
@@ -41,9 +47,9 @@ def add_commands(subparsers: argparse._SubParsersAction[Any]) -> None:
             help="more records, from a file or folder; repeatable",
         )
         parser.add_argument("--locale", default="en", help="zh prefers a record's _zh texts")
-    lint = add("lint", _lint, "check record files and run their examples")
-    lint.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a file or folder")
-    lint.add_argument("--strict", action="store_true", help="fail on warnings too")
+    linter = add("lint", _lint, "check record files and run their examples")
+    linter.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a file or folder")
+    linter.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
 def _complain(message: str) -> int:
@@ -52,10 +58,7 @@ def _complain(message: str) -> int:
 
 
 def _with_catalog(command: Callable[[argparse.Namespace, Catalog], int]) -> _Command:
-    @functools.wraps(command)
     def run(args: argparse.Namespace) -> int:
-        from pytest_gpuenv.knowledge import RecordError, load_catalog
-
         try:
             catalog = load_catalog(args.records)
         except RecordError as error:
@@ -70,9 +73,6 @@ def _with_catalog(command: Callable[[argparse.Namespace, Catalog], int]) -> _Com
 
 @_with_catalog
 def _explain(args: argparse.Namespace, catalog: Catalog) -> int:
-    import json
-    from dataclasses import asdict
-
     found: list[tuple[str, Match]] = []
     code = 0
     names = args.files or ["-"]
@@ -106,8 +106,6 @@ def _match_file(name: str, catalog: Catalog, locale: str) -> list[Match]:
 
 
 def _explanation(places: list[tuple[str, Match]]) -> str:
-    from pytest_gpuenv.knowledge import advice_rows
-
     best = places[0][1]
     rows = []
     for name, match in places:
@@ -120,19 +118,12 @@ def _explanation(places: list[tuple[str, Match]]) -> str:
 
 
 def _page(cause: str, title: str, rows: list[tuple[str, str]]) -> str:
-    from pytest_gpuenv.knowledge import format_rows
-
     heading = f"-- gpuenv: {cause} --".center(79, "-")
     return f"{heading}\n{title}\n{format_rows(row for row in rows if row[1])}"
 
 
 @_with_catalog
 def _show(args: argparse.Namespace, catalog: Catalog) -> int:
-    from difflib import get_close_matches
-
-    from pytest_gpuenv.knowledge import advice_rows
-    from pytest_gpuenv.knowledge.advice import make_advice
-
     # Reasons and summaries print an id in brackets, which get copied with it.
     record = catalog.get(args.id.strip("[]"))
     if not record:
@@ -162,17 +153,15 @@ def _list(args: argparse.Namespace, catalog: Catalog) -> int:
 
 
 def _lint(args: argparse.Namespace) -> int:
-    from pytest_gpuenv.knowledge.lint import lint
-
     for path in args.paths:
         try:
             path.stat()
         except OSError as error:
             return _complain(f"{path}: cannot be read: {error.strerror}")
-    review = lint(args.paths)
-    for kind, messages in (("error", review.errors), ("warning", review.warnings)):
+    result = lint(args.paths)
+    for kind, messages in (("error", result.errors), ("warning", result.warnings)):
         for message in messages:
             print(f"{kind}: {message}")
-    errors, warnings = count(len(review.errors), "error"), count(len(review.warnings), "warning")
-    print(count(review.records, "record"), errors, warnings, sep=", ")
-    return int(bool(review.errors or (args.strict and review.warnings)))
+    errors, warnings = count(len(result.errors), "error"), count(len(result.warnings), "warning")
+    print(count(result.records, "record"), errors, warnings, sep=", ")
+    return int(bool(result.errors or (args.strict and result.warnings)))

@@ -1,9 +1,10 @@
-"""gpuenv explain, show, list and lint."""
+"""gpuenv explain, show, list, lint and --version."""
 
 import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -26,6 +27,10 @@ def gpuenv(tmp_path):
         return result.returncode, out, err
 
     return run
+
+
+def test_version(gpuenv):
+    assert gpuenv("--version") == (0, f"gpuenv {version('pytest-gpuenv')}\n", "")
 
 
 def test_explain_groups_a_log_by_cause(gpuenv):
