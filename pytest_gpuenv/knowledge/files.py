@@ -97,12 +97,14 @@ def _load(path: Path) -> Any:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _error(path, f"line {line} is not valid {error.encoding}; save as UTF-8") from None
+    text = re.sub(r"\r\n?", "\n", text)
     if _too_deep(text):
         raise _error(path, f"nested deeper than the limit of {MAX_DEPTH} levels")
     try:
         return json.loads(text) if suffix == ".json" else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _error(path, f"not valid {suffix[1:].upper()}: {error}") from None
+        hint = "; the file has no-break spaces, which look like spaces" if "\xa0" in text else ""
+        raise _error(path, f"not valid {suffix[1:].upper()}: {error}{hint}") from None
 
 
 def _too_deep(text: str) -> bool:

@@ -17,7 +17,9 @@ DATA = {"id": "jam", "regex": "widget jammed", "workarounds": [{"action": "Clean
     [
         ("a.toml", SHORT),
         ("A.TOML", SHORT.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.toml", SHORT.replace("\n", "\r")),
         ("a.toml", SHORT.encode("utf-16")),
+        ("a.toml", f"\ufeff{SHORT}".encode("utf-16-be")),
         ("a.toml", f'[[records]]\nid = "other"\n[[records]]\n{SHORT}'),
         ("a.toml", f"{SHORT}# {'[' * 40}\nnote = '''{'{.' * 40}'''\nmore = \"\\\"{'[' * 40}\""),
         ("a.json", DATA),
@@ -83,6 +85,7 @@ def test_a_bad_field_is_named(write, fields, message):
 BAD_FILES = {
     "json": ("a.json", '{"id": "jam",\n}', "not valid JSON: "),
     "toml": ("a.toml", 'id = "jam"\nregex = "\\d"', "(at line 2"),
+    "pasted": ("a.toml", 'id =\xa0"jam"', "column 5); the file has no-break spaces"),
     "empty": ("a.toml", "", "id: this field is required"),
     "scalar": ("a.json", "7", "expected a table, found a number"),
     "second": ("a.json", [DATA, {}], "record 2: id: this field is required"),
