@@ -8,8 +8,8 @@ PYTEST_DONT_REWRITE, or pytest warns wherever the package is imported before pyt
 from __future__ import annotations
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pytest_gpuenv.checks import Check, CheckAbsent, CheckFailed, CheckInconclusive, Probe
     from pytest_gpuenv.knowledge import Match, RecordError, explain
