@@ -102,7 +102,7 @@ def test_child(request):
 
 @pytest.mark.parametrize("quirk", ["thread-ids", "mps"])
 def test_a_stranger_is_still_one_where_this_run_is_accounted_for(suite, quirk):
-    suite.machine(neighbour_mib=15000, **QUIRKS[quirk])
+    suite.machine(neighbour_mib=16000, **QUIRKS[quirk])
     suite.write(f"{HEAD}def test_big(): simcuda.alloc(100); simcuda.alloc(2000)")
     assert suite.run("--gpu-require=device").code == 69
 

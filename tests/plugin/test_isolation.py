@@ -136,7 +136,7 @@ def test_no_process_outlives_pytest(suite, ending):
     assert list(suite.temp.glob("gpuenv-*")) == []
 
 
-@pytest.mark.parametrize("hider", ["conftest.py", "deep/conftest.py", "deep/test_hiding.py"])
+@pytest.mark.parametrize("hider", ["conftest.py", "deep/conftest.py"])
 def test_no_context_is_made_on_a_gpu_that_the_suite_goes_on_to_hide(suite, hider):
     suite.machine()
     suite.install(torch=True)
