@@ -122,8 +122,8 @@ for module in (torch_ops, cudnn_ops, cupy_ops):
 
 
 def test_cudnn_create_on_the_real_library(sound):
-    *_, version, step, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)")
-    assert (version, step) == ("{'version': '9.24.0'}", "cudnnCreate")
+    *events, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)")
+    assert events[:3] == ["loading cuDNN", "{'version': '9.24.0'}", "cudnnCreate"]
     assert outcome.startswith("failed: cudnnCreate returned CUDNN_STATUS_NOT_INITIALIZED (1001): ")
     assert outcome.endswith("[cudnn-not-initialized]")
 
@@ -132,8 +132,8 @@ def test_cudnn_create_on_cudnn_8(sound, lab):
     folder = lab / "cudnn8-cu12" / "nvidia" / "cudnn"
     cublas = lab / "cuda12-stack" / "nvidia" / "cublas" / "lib"
     variables = {"CUDNN_PATH": folder, "LD_LIBRARY_PATH": f"{folder / 'lib'}:{cublas}"}
-    *_, version, _, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)", **variables)
-    assert version == "{'version': '8.9.2'}"
+    *events, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)", **variables)
+    assert "{'version': '8.9.2'}" in events
     assert outcome == (
         "failed: cudnnCreate returned CUDNN_STATUS_NOT_INITIALIZED (1) [cudnn-not-initialized]"
     )
