@@ -13,6 +13,12 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a deadline, and a spare worker uses the core meanwhile."""
+    return (yield) + 2
+
+
 @pytest.fixture(scope="session")
 def libraries(tmp_path_factory):
     return simulation.build(tmp_path_factory.mktemp("simulated-libraries"))

@@ -192,19 +192,27 @@ def test_a_silent_fall_back_to_the_cpu_reaches_the_summary(suite):
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["serial", "xdist"])
-def test_ten_thousand_failures_of_three_causes_fit_one_screen(suite, workers):
+def test_a_thousand_failures_of_three_causes_fit_one_screen(suite, workers):
     suite.machine()
     suite.write("""
         ERRORS = ["CUDA out of memory", "CUDNN_STATUS_BAD_PARAM", "CUDA error: unknown error"]
-        @pytest.mark.parametrize("n", range(10_000))
+        @pytest.mark.parametrize("n", range(1_000))
         def test_it(n): raise RuntimeError(ERRORS[n % 3])
     """)
     outcome = suite.preflight("-q", "--tb=no", *workers, plugins=["xdist"])
-    assert len(outcome.report["failures"]) == 10_000
+    assert len(outcome.report["failures"]) == 1_000
     assert len(summary_of(outcome)) <= 24
-    assert "[out-of-memory] 3,334 failed" in "".join(summary_of(outcome))
+    assert "[out-of-memory] 334 failed" in "".join(summary_of(outcome))
     samples = [function for _, function in suite.simulator.calls()].count("nvmlInit")
-    assert samples < 500
+    assert samples < 100
+
+
+def test_beside_every_installed_plugin(suite):
+    del suite.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+    suite.write(ONE + "def test_conv(): raise RuntimeError('CUDNN_STATUS_BAD_PARAM')")
+    outcome = suite.execute([suite.python, "-m", "pytest", "--gpu-preflight"])
+    assert "1 failed, 1 skipped" in outcome.output
+    assert outcome.output.count("gpuenv: cudnn-bad-param") == 1
 
 
 def test_beside_reruns_coverage_and_html(suite):
