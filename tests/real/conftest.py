@@ -21,6 +21,13 @@ import pytest
 from tests.real import build_lab
 from tests.real.installs import Copy, Install, running_install
 
+# A copy inherits bytecode from its original. What it compiles for itself is thrown away with it.
+WRITE_BYTECODE = """
+import compileall, torch, cupy, elftools, pytest_gpuenv
+for package in (elftools, pytest_gpuenv):
+    compileall.compile_dir(package.__path__[0], quiet=1)
+"""
+
 
 @pytest.fixture(scope="session")
 def lab():
@@ -47,37 +54,53 @@ def drivers(lab):
 def sound():
     """The running environment. Never change it."""
     install = running_install()
-    # This also writes the bytecode that every copy then inherits.
-    done = install.run("-c", "import torch, cupy")
+    done = install.run("-c", WRITE_BYTECODE)
     assert done.returncode == 0, f"These tests need torch and CuPy; use tox -e real.\n{done.stderr}"
     return install
 
 
+@pytest.fixture(scope="session")
+def cuda12_stack(sound, lab):
+    stack = lab / "cuda12-stack"
+    done = sound.run("-c", WRITE_BYTECODE, PYTHONPATH=stack)
+    assert done.returncode == 0, done.stderr
+    return stack
+
+
 @pytest.fixture
-def copy(sound, lab, tmp_path):
-    """A copy of the sound install, to damage."""
+def copy_folder(sound, lab, tmp_path):
     # Hard links do not cross filesystems, and a real copy is 5 GB.
     homes = (tmp_path, lab, Path(sys.prefix))
     home = next(path for path in homes if path.stat().st_dev == sound.site.stat().st_dev)
     with tempfile.TemporaryDirectory(prefix="copy-", dir=home) as folder:
-        yield Copy.of_running_install(Path(folder).resolve())
+        yield Path(folder).resolve()
 
 
 @pytest.fixture
-def cuda12(copy, lab):
+def copy(copy_folder):
+    """A copy of the sound install, to damage."""
+    return Copy.of_running_install(copy_folder)
+
+
+@pytest.fixture
+def bare(copy_folder):
+    """A copy with no torch, CuPy or CUDA library."""
+    return Copy.of_running_install(copy_folder, frameworks=False)
+
+
+@pytest.fixture
+def cuda12(bare, cuda12_stack):
     """A copy with torch 2.7.1 for CUDA 12.6 and cupy-cuda12x 13.6.0 instead."""
-    copy.remove_frameworks()
-    copy.swap(lab / "cuda12-stack")
+    bare.swap(cuda12_stack)
     # CuPy 13 does not look into wheels for its libraries.
-    folders = sorted(copy.site.glob("nvidia/*/lib"))
-    copy.environ["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
-    return copy
+    folders = sorted(bare.site.glob("nvidia/*/lib"))
+    bare.environ["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
+    return bare
 
 
 @pytest.fixture
-def cpu_only(copy, lab):
+def cpu_only(bare, lab):
     """A conda environment with the CPU build of torch 2.13.0, and no CuPy."""
-    copy.remove_frameworks()
     # The copy lends this project and its dependencies; an editable install needs addsitedir.
-    (copy.site / "sitecustomize.py").write_text(f"import site\nsite.addsitedir({str(copy.site)!r})")
-    return Install(lab / "cpu-torch" / "bin" / "python", copy.site, {"PYTHONPATH": copy.site})
+    (bare.site / "sitecustomize.py").write_text(f"import site\nsite.addsitedir({str(bare.site)!r})")
+    return Install(lab / "cpu-torch" / "bin" / "python", bare.site, {"PYTHONPATH": bare.site})

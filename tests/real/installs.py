@@ -13,6 +13,9 @@ from pathlib import Path
 
 # The machine's own CUDA settings must not decide a result.
 _SCRUBBED = ("CUDA_", "CUDNN_", "CUPY_", "CONDA_", "LD_", "PYTEST_", "PYTHONPATH", "GITHUB_")
+# No test of a copy reads these, and they are over a third of an install's files.
+_NOT_COPIED = ("torch/include", "dask", "dask-*", "jax", "jax-*", "jaxlib*", "scipy*")
+_FRAMEWORKS = ("torch*", "functorch", "triton*", "cupy*", "cuda*", "nvidia", "nvidia_[!m]*")
 
 
 @dataclass
@@ -51,10 +54,11 @@ class Copy(Install):
     """
 
     @classmethod
-    def of_running_install(cls, folder):
+    def of_running_install(cls, folder, frameworks=True):
+        """Without ``frameworks``, the copy has no torch, CuPy or CUDA library."""
         venv.create(folder, symlinks=True)
         site = next(folder.glob("lib/python*/site-packages"))
-        _link_tree(Path(sysconfig.get_path("purelib")), site)
+        _link_tree(Path(sysconfig.get_path("purelib")), site, () if frameworks else _FRAMEWORKS)
         return cls(folder / "bin" / "python", site)
 
     def library(self, name):
@@ -91,13 +95,6 @@ class Copy(Install):
         self.uninstall(*(info.name.split("-")[0] for info in wheels.glob("*.dist-info")))
         self.overlay(wheels)
 
-    def remove_frameworks(self):
-        """Leave no torch, CuPy or CUDA library."""
-        for pattern in ("torch*", "functorch", "triton*", "cupy*", "cuda*", "nvidia*"):
-            for path in self.site.glob(pattern):
-                if path.is_dir() and not path.name.startswith("nvidia_ml_py"):
-                    shutil.rmtree(path)
-
 
 def running_install():
     return Install(Path(sys.executable), Path(sysconfig.get_path("purelib")))
@@ -111,8 +108,13 @@ def _link(source, target):
         shutil.copy2(source, target)
 
 
-def _link_tree(source, target):
-    shutil.copytree(source, target, copy_function=_link, dirs_exist_ok=True)
+def _link_tree(source, target, without=()):
+    left_out = {str(path) for each in (*_NOT_COPIED, *without) for path in source.glob(each)}
+
+    def ignore(folder, names):
+        return [name for name in names if f"{folder}/{name}" in left_out]
+
+    shutil.copytree(source, target, ignore=ignore, copy_function=_link, dirs_exist_ok=True)
 
 
 def only_finding(report, cause, *culprits):

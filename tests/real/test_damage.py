@@ -209,16 +209,15 @@ def test_cupy_library_that_its_package_has_lost(copy):
     only_finding(copy.check("--no-device"), "library-not-found", path, "nvidia-curand")
 
 
-def test_cudnn_8_without_torch(copy, lab):
-    copy.remove_frameworks()
-    copy.overlay(lab / "cudnn8-cu12")
-    report = copy.check("--no-device")
+def test_cudnn_8_without_torch(bare, lab):
+    bare.overlay(lab / "cudnn8-cu12")
+    report = bare.check("--no-device")
     assert [check["reason"] for check in report["checks"] if check["status"] == "passed"] == [
         "cuDNN 8.9.2"
     ]
-    part = copy.library("libcudnn_cnn_train.so.8")
+    part = bare.library("libcudnn_cnn_train.so.8")
     part.unlink()
-    only_finding(copy.check("--no-device"), "cudnn-sublibrary", part)
+    only_finding(bare.check("--no-device"), "cudnn-sublibrary", part)
 
 
 def test_older_cudnn_earlier_on_sys_path(sound, lab):
