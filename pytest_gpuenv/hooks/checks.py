@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from pytest_gpuenv.checks import Check
 from pytest_gpuenv.hooks.outbox import Outbox
 from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.settings import Settings
@@ -16,7 +17,6 @@ from pytest_gpuenv.preflight.assessment import Assessment
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.progress import Announcer
 from pytest_gpuenv.preflight.session import Preflight
-from pytest_gpuenv.checks import Check
 from pytest_gpuenv.probe.cache import default_folder
 from pytest_gpuenv.probe.registry import BUILT_IN, with_extra
 from pytest_gpuenv.triage.ledger import Update

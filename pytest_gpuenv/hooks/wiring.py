@@ -145,7 +145,15 @@ class Wiring:
         gate = Gate(settings, reader, checks, self.health, shield, process.host)
         show_checks = None if process.is_worker else self.reporter.show_checks
         preparation = Preparation(
-            settings, required, gate, checks, self.variables, outbox, shield, process.say, show_checks
+            settings,
+            required,
+            gate,
+            checks,
+            self.variables,
+            outbox,
+            shield,
+            process.say,
+            show_checks,
         )
         yield from (gate, preparation)
         if settings.markers and not process.is_restart:

@@ -6,14 +6,14 @@ import re
 from dataclasses import dataclass, replace
 
 from pytest_gpuenv.cuda.own_context import OwnContext
-from pytest_gpuenv.preflight.facts import driver_file_facts, local_facts
-from pytest_gpuenv.installs.missing import describe_missing
 from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.failures.memory import MemorySampler
 from pytest_gpuenv.hooks.failures.recheck import Recheck
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
+from pytest_gpuenv.installs.missing import describe_missing
 from pytest_gpuenv.knowledge import Match
+from pytest_gpuenv.preflight.facts import driver_file_facts, local_facts
 from pytest_gpuenv.probe.registry import with_needs
 from pytest_gpuenv.triage import excuse
 from pytest_gpuenv.triage.attribution import attribute, fault_behind, suspect_checks
@@ -69,7 +69,10 @@ class FailureMeasurer:
                 return replace(seen, observed=Observation(facts=facts))
         elif match and not error.timed_out:
             is_explained = attribute(error, seen, records).obstacle is not None
-            observed, remarks = self._observe(match, error, seen), self._remarks(match, is_explained)
+            observed, remarks = (
+                self._observe(match, error, seen),
+                self._remarks(match, is_explained),
+            )
             return self._with_results(replace(seen, observed=observed, remarks=remarks))
         elif error.asserts_a_gpu:
             self.checks.measure(["driver"])

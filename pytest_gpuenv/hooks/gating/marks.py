@@ -40,7 +40,9 @@ class MarkReader:
         """Return None for a test that needs no GPU. A wrong ``gpuenv`` mark raises."""
         parts = [self._of_mark(mark, item) for mark in item.iter_markers()]
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        devices = [devices_needed(params[name]) for name in params if self._is_device_parameter(name)]
+        devices = [
+            devices_needed(params[name]) for name in params if self._is_device_parameter(name)
+        ]
         if any(devices):
             parts.append(self._any_framework(item, max(devices)))
         if self._paths:

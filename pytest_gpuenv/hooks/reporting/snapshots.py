@@ -17,11 +17,11 @@ from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.settings import Settings
 from pytest_gpuenv.hooks.shield import Shield
-from pytest_gpuenv.triage.ledger import Ledger
 from pytest_gpuenv.model import Run
 from pytest_gpuenv.output import files
 from pytest_gpuenv.output.markdown import markdown
 from pytest_gpuenv.output.markup import code
+from pytest_gpuenv.triage.ledger import Ledger
 
 # Rewriting a report for each of 10,000 failures would take quadratic time.
 _FREE_SECONDS = 1.0

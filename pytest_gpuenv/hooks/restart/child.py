@@ -12,8 +12,8 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.restart.link import POLL_SECONDS, identity
 from pytest_gpuenv.hooks.process import RESTART_PLUGIN
+from pytest_gpuenv.hooks.restart.link import POLL_SECONDS, identity
 from pytest_gpuenv.probe.processes import is_running, tie_to_parent
 from pytest_gpuenv.probe.protocol import Journal
 

@@ -10,16 +10,16 @@ from typing import Any
 import pytest
 
 from pytest_gpuenv.hooks import compat
+from pytest_gpuenv.hooks.attachments import attach, attached, died_in
 from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.outbox import Outbox
 from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
 from pytest_gpuenv.hooks.shield import Shield
 from pytest_gpuenv.hooks.watches.poison import ContextHealth
-from pytest_gpuenv.triage.ledger import Update
-from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
-from pytest_gpuenv.hooks.attachments import attach, attached, died_in
 from pytest_gpuenv.model import USABLE, Failure
 from pytest_gpuenv.probe.needs import has_exclusive_gpu, has_mps
+from pytest_gpuenv.triage.ledger import Update
 
 MAX_RESTARTS = 10
 

@@ -12,8 +12,8 @@ import pytest
 from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.outbox import Outbox
 from pytest_gpuenv.model import USABLE
-from pytest_gpuenv.probe.environment import probe_variables, reported_variables
 from pytest_gpuenv.preflight.assessment import Assessment
+from pytest_gpuenv.probe.environment import probe_variables, reported_variables
 
 
 class Change(NamedTuple):
@@ -67,9 +67,7 @@ class VariableWatch:
             return
         self._changes = [change for change in self._changes if change not in strays]
         kept = environment.disregarded
-        environment.disregarded = {
-            change.name: change.before for change in reversed(strays)
-        } | kept
+        environment.disregarded = {change.name: change.before for change in reversed(strays)} | kept
         still_lacking = _shortfall(self._checks.measure(ids, devices), devices)
         if still_lacking > lacking:
             environment.disregarded = kept
