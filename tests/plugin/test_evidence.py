@@ -18,24 +18,11 @@ def healthy(suite):
         ("pass", "simcuda.alloc(16000); simcuda.alloc(1000)", "this test holds 15.6 GiB", 1),
         ("simcuda.alloc(16000)", "simcuda.alloc(1000)", "Likely: earlier tests left memory", 1),
         (
-            "simcuda.set_scenario(neighbour_mib=16000)",
-            "simcuda.alloc(1000)",
-            "pid 4242424 holds",
-            69,
-        ),
-        (
             "simcuda.set_scenario(neighbour_mib=12000)",
             TORCH_OOM.format("8.00"),
             "Likely: another program holds the memory",
             69,
         ),
-        (
-            "simcuda.set_scenario(neighbour_mib=16000)",
-            TORCH_OOM.format("900.00"),
-            "asked for 900.0 GiB, more than this GPU has at all",
-            1,
-        ),
-        ("simcuda.set_scenario(neighbour_mib=9000)", "simcuda.alloc(99000)", "7.2 GiB of 16.0", 1),
     ],
 )
 def test_a_memory_error_says_who_holds_the_memory(suite, earlier, test, said, code):

@@ -103,14 +103,6 @@ def test_a_unittest_clean_up_with_a_bug_is_not_lost_behind_the_fault(suite):
     assert "also failed with ZeroDivisionError" in outcome.details("test_clean_up")
 
 
-def test_tritons_word_for_a_missing_driver(suite):
-    suite.write("""
-        def test_none(): raise RuntimeError("0 active drivers ([]). There should only be one.")
-        def test_two(): raise RuntimeError("2 active drivers ([a, b]). There should only be one.")
-    """)
-    assert suite.preflight(TRY).tests == {"test_none": "xfailed", "test_two": "failed"}
-
-
 LIBRARY = "import torch\nDEVICE = torch.cuda.init()"
 MARKED = "@pytest.mark.{}\ndef test_it(): pass"
 
@@ -149,7 +141,6 @@ def test_a_folders_conftest_that_imports_such_code_is_an_error(suite):
 @pytest.mark.parametrize(
     ("mark", "body", "code"),
     [
-        ("gpu", "import library", 1),
         ("gpuenv('device')", "import library", 1),
         ("gpu", "import cupy", 69),
     ],

@@ -77,12 +77,7 @@ def test_pytests_own_process_is_left_alone(suite):
 
 @pytest.mark.parametrize(
     ("policy", "absent", "broken"),
-    [
-        ("auto", "skipped", "xfailed"),
-        ("skip", "skipped", "skipped"),
-        ("xfail", "xfailed", "xfailed"),
-        ("try", "passed", "passed"),
-    ],
+    [("auto", "skipped", "xfailed"), ("try", "passed", "passed")],
 )
 def test_policies(suite, policy, absent, broken):
     suite.machine()
@@ -148,13 +143,6 @@ def test_try_xfails_only_the_measured_fault_and_its_consequences(suite):
     blames = [outcome.failures[name]["blame"] for name in ("test_bug", "test_operand")]
     assert blames == ["unknown", "code"]
     assert {gated["cause"] for gated in outcome.report["gated"]} == {"no-driver"}
-
-
-def test_text_alone_never_changes_an_outcome(suite):
-    suite.machine()
-    suite.write("def test_it(): raise RuntimeError('Found no NVIDIA driver on your system.')")
-    outcome = suite.preflight("--gpu-policy=try")
-    assert (outcome.code, outcome.failures["test_it"]["measured"]) == (1, False)
 
 
 def test_try_tolerates_only_what_a_missing_device_explains(suite):

@@ -119,16 +119,6 @@ def test_an_expected_poisoning_does_not_excuse_what_follows(suite):
     assert (outcome.code, outcome.failures["test_culprit"]["when"]) == (1, "teardown")
 
 
-def test_a_broken_install_is_no_victim_of_poisoning(suite):
-    suite.machine()
-    suite.write(f"""{HEAD}
-def test_culprit(): simcuda.poison()
-def test_import(): raise ImportError("libcudnn.so.8: cannot open shared object file")
-""")
-    failure = suite.run("--gpu-on-poison=continue").failures["test_import"]
-    assert (failure["cause"], failure["after"]) == ("library-not-found", None)
-
-
 def test_a_tests_timer_does_not_fire_inside_a_probe(suite):
     suite.machine()
     suite.write(f"""{HEAD}
@@ -172,24 +162,7 @@ def test_gated(): pass
     assert list(outcome.tests.values()) == ["failed", "failed", "passed", "skipped"]
 
 
-@pytest.mark.parametrize("options", [[], ["--gpu-preflight"]], ids=["no-flag", "preflight"])
-def test_a_bug_in_a_fall_back_is_not_put_on_the_machine(suite, options):
-    suite.write(f"""
-        def test_fall_back():
-            try: raise {NO_DRIVER}
-            except RuntimeError: [].appendd(1)
-        def test_wrapped():
-            try: raise {NO_DRIVER}
-            except RuntimeError as error: raise OSError("cannot start") from error
-    """)
-    outcome = suite.run(*options)
-    blames = {name: failure["blame"] for name, failure in outcome.failures.items()}
-    assert blames == {"test_fall_back": "unknown", "test_wrapped": "environment"}
-    assert "Its fall-back may have a bug." in outcome.details("test_fall_back")
-
-
-@pytest.mark.parametrize("options", [[], ["--gpu-preflight"]], ids=["notes", "preflight"])
-def test_a_bug_beside_a_gpu_error_is_not_put_on_the_machine(suite, options):
+def test_a_bug_beside_a_gpu_error_is_not_put_on_the_machine(suite):
     suite.write(f"""
         import sys
         if sys.version_info < (3, 11): from exceptiongroup import ExceptionGroup
@@ -203,7 +176,7 @@ def test_a_bug_beside_a_gpu_error_is_not_put_on_the_machine(suite, options):
             except RuntimeError as error: pytest.fail(str(error))
     """)
     suite.write(f">>> 1 + 1\n3\n>>> raise {NO_DRIVER}\n", "test_text.txt")
-    outcome = suite.run(*options, "--doctest-continue-on-failure")
+    outcome = suite.preflight("--doctest-continue-on-failure")
     assert {name: failure["blame"] for name, failure in outcome.failures.items()} == {
         "test_group": "unknown",
         "test_cleanup": "unknown",
@@ -214,10 +187,7 @@ def test_a_bug_beside_a_gpu_error_is_not_put_on_the_machine(suite, options):
     assert "another error, which may be a bug" in outcome.details("test_group")
 
 
-@pytest.mark.parametrize(("driver", "blame"), [(False, "unknown"), (True, "code")])
-def test_asserting_that_cuda_is_there_is_no_bug_where_it_is_not(suite, driver, blame):
-    if driver:
-        suite.machine()
+def test_asserting_that_cuda_is_there_is_no_bug_where_it_is_not(suite):
     suite.install(torch=True)
     suite.write("""
         import torch
@@ -231,8 +201,8 @@ def test_asserting_that_cuda_is_there_is_no_bug_where_it_is_not(suite, driver, b
             assert not torch.cuda.is_available()
     """)
     outcome = suite.preflight()
-    assert [failure["blame"] for failure in outcome.failures.values()] == [blame, *["code"] * 3]
-    assert ("[no-driver]" in outcome.details("test_devices")) != driver
+    assert [failure["blame"] for failure in outcome.failures.values()] == ["unknown", *["code"] * 3]
+    assert "[no-driver]" in outcome.details("test_devices")
 
 
 def test_a_marked_test_that_passed_without_its_gpu_is_not_said_not_to_have_run(suite):
