@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeVar
 Status = Literal["passed", "absent", "failed", "crashed", "timeout", "inconclusive", "blocked"]
 Blame = Literal["environment", "resources", "code", "unknown"]
 Verdict = Literal["ok", "absent", "broken"]
+Use = Literal["seen", "not-seen", "unknown"]
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 
 SCHEMA_VERSION = 1
 EXIT_UNAVAILABLE = 69  # EX_UNAVAILABLE in sysexits.h
@@ -140,12 +142,43 @@ class Fallback(Value):
 
 
 @dataclass(frozen=True)
+class GpuTest(Value):
+    """A test that is recognised as needing a GPU, and so ``marked``, or that was seen on one."""
+
+    nodeid: str
+    outcome: Outcome
+    marked: bool
+    use: Use
+
+
+@dataclass(frozen=True)
+class SelfSkipped(Value):
+    """A test, or a whole module, that the suite itself skipped for a reason about the GPU."""
+
+    nodeid: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Suggestion(Value):
+    """A line for an ini option that would cover so many GPU tests that were not recognised."""
+
+    option: str
+    line: str
+    tests: int
+
+
+@dataclass(frozen=True)
 class Run(Value):
     """How a pytest run went.
 
     ``ending`` is "running" in a report written while tests still run; if such a report is
     the last one, the process died in the test named by ``running``. ``unmet`` has one line
     for each part of ``--gpu-require`` or ``--gpu-min-tests`` that does not hold.
+
+    ``gpu_tests_run`` is the count that ``--gpu-count`` chooses, and ``unmarked_gpu_tests_run``
+    those of them that were not recognised. ``shortfall`` says why it is below ``min_tests``, or
+    why marked tests that ran were not counted.
     """
 
     ending: Literal["finished", "interrupted", "conftest-error", "died", "running"] = "finished"
@@ -155,6 +188,9 @@ class Run(Value):
     gpu_tests_run: int = 0
     restarts: int = 0
     unmet: tuple[str, ...] = ()
+    unmarked_gpu_tests_run: int = 0
+    min_tests: int = 0
+    shortfall: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -175,6 +211,9 @@ class Report:
     notices: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     run: Run | None = None
+    gpu_tests: tuple[GpuTest, ...] = ()
+    self_skipped: tuple[SelfSkipped, ...] = ()
+    suggestions: tuple[Suggestion, ...] = ()
 
     def to_data(self) -> dict[str, Any]:
         return {"schema": SCHEMA_VERSION, **asdict(self)}
