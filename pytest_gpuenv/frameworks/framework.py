@@ -23,7 +23,7 @@ Diagnoser = Callable[[Machine, Sequence[Finding]], Iterable[Finding]]
 class Meter:
     """Reads a framework's allocator in pytest's process. It imports and initialises nothing.
 
-    Both readers return None unless the framework is imported and has started.
+    The readers of bytes return None unless the framework is imported and has started.
     """
 
     allocated: Callable[[OwnContext], int | None]
@@ -32,6 +32,8 @@ class Meter:
     """The bytes kept for reuse, by device."""
     own_failure: str
     """The words of an allocation that failed even after the cache was released."""
+    allocations: Callable[[], int] = lambda: 0
+    """How many times it has taken device memory so far, from its cache too."""
     new_overhead: Callable[[], Callable[[int], int]] = lambda: lambda _allocated: 0
     """Makes one run's reader of the allocated bytes that are no test's leak."""
 

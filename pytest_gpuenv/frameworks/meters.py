@@ -22,6 +22,12 @@ def cached(context: OwnContext) -> dict[str, dict[int, int]]:
     return _readings(lambda meter: meter.cached(context))
 
 
+def allocations() -> dict[str, int | None]:
+    """Return every framework's count so far, or None for one that cannot be read."""
+    counts = _readings(lambda meter: meter.allocations())
+    return {each.name: counts.get(each.name) for each in FRAMEWORKS if each.meter}
+
+
 def _readings(read: Callable[[Meter], _T | None]) -> dict[str, _T]:
     readings = {}
     for framework in FRAMEWORKS:

@@ -18,8 +18,10 @@ POISONING = pytest.StashKey[Poisoning]()
 
 AnyReport = pytest.TestReport | pytest.CollectReport
 
-# Set on the reports of a GPU test that runs. It is apart from the rest, which few reports carry.
-ON_GPU = "gpuenv_on_gpu"
+# These attributes are apart from the rest, which few reports carry.
+MARKED = "gpuenv_marked"
+ON_GPU = "gpuenv_on_gpu"  # A marked test that runs with all that it needs.
+USE = "gpuenv_use"
 
 
 def attach(report: AnyReport, **data: Any) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import pytest
 
 from pytest_gpuenv.preflight.requirement import POLICIES, Requirement, RequirementError, from_text
+from pytest_gpuenv.recognition.rules import MARK_KEY, PARAMETER_KEY
+from pytest_gpuenv.triage.tally import COUNTS, GPU_WORDS
 
 _POISON_ACTIONS = ("skip", "stop", "restart", "continue")
 
@@ -24,8 +27,13 @@ class Needs:
     source: str
 
     def read(self, checks: Collection[str]) -> Requirement:
-        try:
+        with self.quoted_in_errors():
             return from_text(self.text, checks)
+
+    @contextmanager
+    def quoted_in_errors(self) -> Iterator[None]:
+        try:
+            yield
         except RequirementError as error:
             raise pytest.UsageError(f"{self.source}: {error}") from None
 
@@ -37,6 +45,10 @@ class Settings:
     timeout: float
     require: Needs | None
     min_tests: int
+    count: str | None
+    select: str | None
+    lists: bool
+    skip_reasons: re.Pattern[str]
     report: Path | None
     summary: Path | None
     records: tuple[Path, ...]
@@ -48,6 +60,7 @@ class Settings:
     markers: Mapping[str, Needs]
     paths: Mapping[str, Needs]
     parameters: re.Pattern[str]
+    parameter_values: Mapping[str, Needs]
     imports: tuple[str, ...]
     init_first: bool
     locale: str
@@ -62,21 +75,38 @@ class Settings:
         return self.measures or self.assign
 
     @property
+    def counts(self) -> bool:
+        """Whether GPU tests are recognised, and their use of the GPU measured."""
+        return self.measures or any((self.count, self.report, self.summary, self.on_poison))
+
+    @property
+    def mark_names(self) -> list[str]:
+        return list(dict.fromkeys(key.partition("(")[0] for key in self.markers))
+
+    @property
     def only_notes(self) -> bool:
-        asked = (self.report, self.summary, self.records, self.on_poison, self.leaks)
-        return not (self.probes or any(asked))
+        return not (self.probes or self.counts or self.records or self.leaks)
 
 
 def read_settings(config: pytest.Config, options: object) -> Settings:
     given = _Given(config, options)
     require, source = given.value("gpu_require", "a list such as torch,cudnn,devices=2")
     preflight = given.flag("gpu_preflight") or require is not None
+    parameters = given.lines("gpu_parameters")
+    with_values = [line for line in parameters or () if "=" in line or ":" in line]
+    names = [line for line in parameters or () if line not in with_values]
+    # A list of names replaces the default, even an empty one. Lines with values only add to it.
+    names = names if names or parameters == [] else ["device*"]
     return Settings(
         preflight=preflight,
         policy=given.choice("gpu_policy", POLICIES) or "auto",
         timeout=given.seconds("gpu_timeout") or 120.0,
         require=None if require is None else Needs(require, source),
         min_tests=given.count("gpu_min_tests"),
+        count=given.choice("gpu_count", COUNTS),
+        select=given.choice("gpu_select", ("gpu", "cpu")),
+        lists=given.flag("gpu_list"),
+        skip_reasons=given.pattern("gpu_skip_reasons", GPU_WORDS),
         report=given.path("gpu_report"),
         summary=given.path("gpu_summary"),
         records=given.paths("gpu_records"),
@@ -85,9 +115,10 @@ def read_settings(config: pytest.Config, options: object) -> Settings:
         assign=given.flag("gpu_assign"),
         cache=not given.flag("gpu_no_cache"),
         notes=not given.flag("gpu_no_notes"),
-        markers=given.table("gpu_markers", r"[A-Za-z]\w*", "needs_cuda: torch"),
-        paths=given.table("gpu_paths", r".+", "tests/gpu/**: cupy"),
-        parameters=given.names("gpu_parameters", "device*"),
+        markers=_table("gpu_markers", given.lines("gpu_markers"), MARK_KEY, "needs_cuda: torch"),
+        paths=_table("gpu_paths", given.lines("gpu_paths"), r".+", "tests/gpu/**: cupy"),
+        parameters=re.compile("|".join(map(fnmatch.translate, _words(names))) or "(?!)"),
+        parameter_values=_table("gpu_parameters", with_values, PARAMETER_KEY, "xp=cupy: cupy"),
         imports=given.modules("gpu_imports"),
         init_first=given.flag("gpu_init_first"),
         locale=given.choice("gpu_locale", ("en", "zh")) or "en",
@@ -147,7 +178,7 @@ class _Given:
 
     def paths(self, name: str) -> tuple[Path, ...]:
         """Both add up, the command line's last so that they win."""
-        in_ini = [self._resolve(line, ini=True) for line in self._lines(name, "a list of paths")]
+        in_ini = [self._resolve(line, ini=True) for line in self.lines(name) or ()]
         given = getattr(self._options, name, None) or ()
         return (*in_ini, *(self._resolve(value, ini=False) for value in given))
 
@@ -156,31 +187,37 @@ class _Given:
         base = config.inipath.parent if ini and config.inipath else config.invocation_params.dir
         return base / Path(value).expanduser()
 
-    def _lines(self, name: str, allowed: str) -> list[str]:
-        return [str(line).strip() for line in self._ini(name, allowed) or ()]
+    def lines(self, name: str) -> list[str] | None:
+        lines = self._ini(name, "a list of lines")
+        return None if lines is None else [str(line).strip() for line in lines]
 
-    def table(self, name: str, key: str, example: str) -> dict[str, Needs]:
-        allowed = f"lines such as {example!r}"
-        table = {}
-        for line in self._lines(name, allowed):
-            entry = re.fullmatch(rf"({key})\s*:([^:]+)", line)
-            if entry is None:
-                raise pytest.UsageError(f"ini option {name} must be {allowed}, not {line!r}")
-            table[entry[1].strip()] = Needs(entry[2], f"ini option {name}, in {line!r}")
-        return table
-
-    def names(self, name: str, default: str) -> re.Pattern[str]:
-        """An empty list matches nothing."""
-        unset = self._ini(name, "a list of names") is None
-        patterns = [default] if unset else self._words(name, "a list of names")
-        return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
-
-    def _words(self, name: str, allowed: str) -> list[str]:
-        return " ".join(self._lines(name, allowed)).replace(",", " ").split()
+    def pattern(self, name: str, default: str) -> re.Pattern[str]:
+        """An empty one matches nothing."""
+        source = self._ini(name, "a regular expression")
+        try:
+            return re.compile(default if source is None else source or "(?!)", re.IGNORECASE)
+        except re.error as error:
+            message = f"ini option {name} must be a regular expression, not {source!r}: {error}"
+            raise pytest.UsageError(message) from None
 
     def modules(self, name: str) -> tuple[str, ...]:
-        modules = self._words(name, "a list of modules")
+        modules = _words(self.lines(name) or [])
         for module in modules:
             if not all(map(str.isidentifier, module.split("."))):
                 raise pytest.UsageError(f"ini option {name} must list modules, not {module!r}")
         return tuple(modules)
+
+
+def _table(name: str, lines: list[str] | None, key: str, example: str) -> dict[str, Needs]:
+    table = {}
+    for line in lines or ():
+        entry = re.fullmatch(rf"({key})\s*:([^:]+)", line)
+        if entry is None:
+            allowed = f"lines such as {example!r}"
+            raise pytest.UsageError(f"ini option {name} must be {allowed}, not {line!r}")
+        table[entry[1].strip()] = Needs(entry[2], f"ini option {name}, in {line!r}")
+    return table
+
+
+def _words(lines: list[str]) -> list[str]:
+    return " ".join(lines).replace(",", " ").split()

@@ -18,15 +18,18 @@ from pytest_gpuenv.hooks.gating.collection import CollectionGuard
 from pytest_gpuenv.hooks.gating.gate import Gate
 from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.gating.preparation import Preparation
+from pytest_gpuenv.hooks.gating.selection import Listing, Selection, selection_of
 from pytest_gpuenv.hooks.gating.unused_marks import UnusedMarks
 from pytest_gpuenv.hooks.outbox import Outbox
 from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.record_loader import RecordLoader
+from pytest_gpuenv.hooks.reporting.counter import TestCounter
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.reporting.fallbacks import FallbackRecorder
 from pytest_gpuenv.hooks.reporting.last_failed import LastFailed
 from pytest_gpuenv.hooks.reporting.recorder import Recorder
 from pytest_gpuenv.hooks.reporting.reporter import Reporter
+from pytest_gpuenv.hooks.reporting.review import FinalReview
 from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
 from pytest_gpuenv.hooks.reporting.timeouts import TimeoutWatch
 from pytest_gpuenv.hooks.restart.relay import Relay
@@ -37,9 +40,12 @@ from pytest_gpuenv.hooks.startup import Startup
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
 from pytest_gpuenv.hooks.watches.leaks import LeakWatch
 from pytest_gpuenv.hooks.watches.poison import ContextHealth, PoisonWatch
+from pytest_gpuenv.hooks.watches.use import UseWatch
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
+from pytest_gpuenv.preflight.requirement import Requirement
 from pytest_gpuenv.text import some
 from pytest_gpuenv.triage.ledger import Ledger
+from pytest_gpuenv.triage.tally import Tally
 
 
 class Wiring:
@@ -49,7 +55,9 @@ class Wiring:
         self.config = config
         self.settings = settings = read_settings(config, options)
         self.process = process = Process(config, options)
-        self.ledger = ledger = Ledger()
+        if settings.lists:
+            config.option.collectonly = config.known_args_namespace.collectonly = True
+        self.ledger = ledger = Ledger(Tally(settings.count or "auto", settings.skip_reasons))
         self.outbox = outbox = Outbox(ledger, process)
         self.shield = shield = Shield(outbox, settings.only_notes)
         self.records = records = RecordLoader(config, settings)
@@ -91,8 +99,10 @@ class Wiring:
         process.confirm_role()
         self.records.validate()
         plugins: list[object] = [self.outbox] if process.is_worker else [*self._reporting()]
-        if settings.measures or settings.on_poison:
-            plugins += self._gating()
+        self.ledger.tally.selection = selection_of(self.config.option, settings.select)
+        plugins.append(TestCounter(self.ledger.tally))
+        if settings.counts or settings.select or settings.lists:
+            plugins += self._recognition()
         if process.is_controller:
             plugins.append(
                 Controller(settings, self.checks, self.ledger, self.delivery, self.shield)
@@ -101,11 +111,14 @@ class Wiring:
             plugins.append(
                 LeakWatch(self.context, self.health, self.outbox, self.shield, process.is_worker)
             )
-        for name, needs in settings.markers.items():
-            line = f"{name}: needs {needs.text.strip()} (gpu_markers)"
+        for key, needs in settings.markers.items():
+            line = f"{key}: needs {needs.text.strip()} (gpu_markers)"
             self.config.addinivalue_line("markers", line)
         # A later plugin's wrapper is further out, and sees a report as the others have left it.
-        for plugin in [*plugins, self.triage]:
+        plugins.append(self.triage)
+        if settings.counts and not process.is_controller:
+            plugins.append(UseWatch(self.context, self.outbox, self.shield))
+        for plugin in plugins:
             self._register(plugin)
 
     def fixture_value(self) -> GpuEnv:
@@ -125,7 +138,7 @@ class Wiring:
         if (settings.measures or settings.on_poison) and hasattr(self.config, "cache"):
             yield LastFailed(self.config.cache, self.ledger)
 
-    def _gating(self) -> Iterator[object]:
+    def _recognition(self) -> Iterator[object]:
         config, settings, process = self.config, self.settings, self.process
         checks, outbox, shield = self.checks, self.outbox, self.shield
         # A controller reads the options too, so that a wrong one is a usage error.
@@ -136,9 +149,25 @@ class Wiring:
             outbox.notify(f"gpu_paths: cannot find {some(reader.lost_paths)} in {config.rootpath}")
         if process.is_controller:
             return
+        if settings.markers and not process.is_restart:
+            yield UnusedMarks(config, settings.mark_names, outbox)
+        if settings.select:
+            yield Selection(reader, keeps_gpu_tests=settings.select == "gpu")
+        if settings.lists:
+            yield Listing(reader, checks)
+        if settings.counts:
+            yield from self._gating(reader, required)
+        if settings.counts and not process.is_restart:
+            tally = self.ledger.tally
+            yield FinalReview(tally, checks, outbox, shield, settings.measures, process.is_worker)
+
+    def _gating(self, reader: MarkReader, required: Requirement | None) -> Iterator[object]:
+        config, settings, process = self.config, self.settings, self.process
+        checks, outbox, shield = self.checks, self.outbox, self.shield
         if orders := getattr(config, "workerinput", {}).get("gpuenv"):
             process.host = orders["host"]
-            checks.preflight.join(orders["run"])
+            if settings.measures or settings.on_poison:
+                checks.preflight.join(orders["run"])
         if action := settings.on_poison:
             notes = [self.forks.after_phase, self.memory.after_phase] if settings.preflight else []
             yield PoisonWatch(self.context, self.health, outbox, shield, action, listeners=notes)
@@ -156,8 +185,6 @@ class Wiring:
             show_checks,
         )
         yield from (gate, preparation)
-        if settings.markers and not process.is_restart:
-            yield UnusedMarks(config, settings.markers, outbox)
         if hasattr(config, "workerinput"):
             yield Worker(preparation)
         if settings.preflight:

@@ -9,6 +9,7 @@ from functools import reduce
 from operator import and_
 
 from pytest_gpuenv.frameworks import LIBRARIES
+from pytest_gpuenv.text import size
 
 POLICIES = ("auto", "skip", "xfail", "try")
 _VERSIONED = ("capability", "cuda", *LIBRARIES)
@@ -45,6 +46,13 @@ class Requirement:
             self.versions + other.versions,
             self.policy or other.policy,
         )
+
+    def __str__(self) -> str:
+        """Such as ``torch or cupy, devices=2``."""
+        limits = [f"devices={self.devices}"] * (self.devices > 1)
+        limits += [f"memory={size(self.memory)}"] * (self.memory > 0)
+        limits += [name + specifier for name, specifier in self.versions]
+        return ", ".join([*self.checks, *map(" or ".join, self.any_of), *limits])
 
     def check_ids(self) -> set[str]:
         """Return every check whose result may bear on this."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from enum import Enum
 from types import FunctionType, ModuleType
 
 from pytest_gpuenv.frameworks import FRAMEWORKS, Framework
@@ -18,12 +19,24 @@ def frameworks_of(module: ModuleType | None) -> tuple[Framework, ...]:
 
 def devices_needed(value: object) -> int:
     """``"cuda:1"`` needs two, as text or as a framework's device object."""
+    found = _CUDA_DEVICE.fullmatch(str(value)) if type(value) is str or _is_device(value) else None
+    return int(found[1] or 0) + 1 if found else 0
+
+
+def text_of(value: object) -> str | None:
+    """Return the word by which an ini line can name a parameter's value, if there is one."""
     kind = type(value)
-    is_device = kind.__name__ == "device" and any(
+    if kind in (str, int, bool) or _is_device(value):
+        return str(value)
+    if issubclass(kind, ModuleType):
+        return str(object.__getattribute__(value, "__dict__").get("__name__"))
+    return str(object.__getattribute__(value, "_name_")) if issubclass(kind, Enum) else None
+
+
+def _is_device(value: object) -> bool:
+    return type(value).__name__ == "device" and any(
         _package_of(value) in framework.modules for framework in FRAMEWORKS
     )
-    found = _CUDA_DEVICE.fullmatch(str(value)) if kind is str or is_device else None
-    return int(found[1] or 0) + 1 if found else 0
 
 
 def _package_of(value: object) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,13 @@ from pytest_gpuenv.model import (
     Verdict,
 )
 from pytest_gpuenv.preflight.diagnose import verdict
+from pytest_gpuenv.triage.suggestions import suggest
+from pytest_gpuenv.triage.tally import Tally
+
+_UNMARKED = (
+    "some tests need a GPU, and have no mark that gpuenv knows: "
+    "use gpu_markers, gpu_paths or --gpu-policy=try"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,9 @@ class Update(Value):
     restarts: int = 0
     stopped_by_poison: bool = False
     lost_to_poison: bool = False
+    gpu_was_reached: bool = False
+    wanted_lines: tuple[Sequence[str], ...] = ()
+    refuted_lines: tuple[str, ...] = ()
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Update:
@@ -46,13 +56,12 @@ class Update(Value):
 class Ledger:
     """``revision`` rises whenever a report would say something new."""
 
-    def __init__(self) -> None:
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
         self.failures: list[Failure] = []
         self.gated: dict[tuple[str, str], Gated] = {}
         self.fallbacks: dict[str, Fallback] = {}
         self.unmet: dict[str, None] = {}
-        self.tests_run = 0
-        self.gpu_tests_run = 0
         self.stopped_by_poison = False
         self.lost_to_poison = False
         self.revision = 0
@@ -61,6 +70,9 @@ class Ledger:
         self._notices: dict[str, None] = {}
         self._fault = ""
         self._restarts = 0
+        self._min_tests = 0
+        self._wanted_lines: list[Sequence[str]] = []
+        self._refuted_lines: set[str] = set()
 
     def absorb(self, update: Update) -> None:
         if update.source:
@@ -72,16 +84,19 @@ class Ledger:
         self._restarts += update.restarts
         self.stopped_by_poison |= update.stopped_by_poison
         self.lost_to_poison |= update.lost_to_poison
+        self.tally.gpu_was_reached |= update.gpu_was_reached
+        self._wanted_lines += update.wanted_lines
+        self._refuted_lines.update(update.refuted_lines)
         self.revision += 1
 
     @property
     def stopped_before_any_test(self) -> bool:
-        return bool(self.unmet) and not self.tests_run
+        return bool(self.unmet) and not self.tally.tests_run
 
     def require_min_tests(self, wanted: int) -> None:
-        if (ran := self.gpu_tests_run) < wanted:
-            unmet = f"--gpu-min-tests={wanted}, but {ran} of the tests that need a GPU ran"
-            self.absorb(Update(unmet=(unmet,)))
+        self._min_tests = wanted
+        if (ran := self.tally.gpu_tests_run) < wanted:
+            self.absorb(Update(unmet=(f"Too few GPU tests: {ran:,} ran, {wanted:,} required.",)))
 
     def add_failure(self, failure: Failure) -> None:
         self.failures.append(failure)
@@ -97,6 +112,10 @@ class Ledger:
         checks = {(c.host, c.id, c.status, c.reason): c for each in sources for c in each.checks}
         findings = {(f.host, f.cause, f.reason): f for each in sources for f in each.findings}
         relevant = [finding for finding in findings.values() if self._matters(finding)]
+        suggestions = suggest(self._wanted_lines, self._refuted_lines)
+        notices = [self._fault, *self._notices]
+        if self._failed_unmarked() and not suggestions:
+            notices.append(_UNMARKED)
         return Report(
             verdict=self._verdict(relevant),
             checks=tuple(checks.values()),
@@ -105,16 +124,27 @@ class Ledger:
             failures=tuple(self.failures),
             leaks=tuple(sorted(self._leaks, key=lambda leak: -leak.bytes)),
             fallbacks=tuple(self.fallbacks.values()),
-            notices=tuple(filter(None, [self._fault, *self._notices])),
+            notices=tuple(filter(None, notices)),
             environment=environment,
             run=replace(
                 run,
-                tests_run=self.tests_run,
-                gpu_tests_run=self.gpu_tests_run,
+                tests_run=self.tally.tests_run,
+                gpu_tests_run=self.tally.gpu_tests_run,
+                unmarked_gpu_tests_run=self.tally.unmarked_gpu_tests_run,
+                min_tests=self._min_tests,
+                shortfall=self.tally.shortfall(self._min_tests),
                 restarts=self._restarts,
                 unmet=tuple(self.unmet),
             ),
+            gpu_tests=self.tally.gpu_tests,
+            self_skipped=tuple(self.tally.self_skipped.values()),
+            suggestions=suggestions,
         )
+
+    def _failed_unmarked(self) -> bool:
+        unrecognised = self.tally.unrecognised
+        on_the_machine = (f for f in self.failures if f.measured and f.blame == "environment")
+        return any(failure.nodeid in unrecognised for failure in on_the_machine)
 
     def _matters(self, finding: Finding) -> bool:
         """That a package is not installed is no news, unless a test or the run went without."""

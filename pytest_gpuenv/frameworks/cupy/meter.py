@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
+from functools import cache
+from typing import Any
 
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.frameworks.framework import Meter
@@ -23,4 +26,24 @@ def _cached(context: OwnContext) -> dict[int, int] | None:
     return {int(cupy.cuda.runtime.getDevice()): int(pool.total_bytes() - pool.used_bytes())}
 
 
-METER = Meter(_allocated, _cached, own_failure="Out of memory allocating")
+def _allocations() -> int:
+    cupy = sys.modules.get("cupy")
+    return _counter(cupy)["allocations"] if cupy else 0
+
+
+@cache
+def _counter(cupy: Any) -> Counter[str]:
+    """The pool keeps no count. A hook starts nothing, and sees this thread's allocations."""
+    counter: Counter[str] = Counter()
+
+    class CountingHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
+        name = "pytest-gpuenv"
+
+        def malloc_postprocess(self, **_: object) -> None:
+            counter["allocations"] += 1
+
+    CountingHook().__enter__()
+    return counter
+
+
+METER = Meter(_allocated, _cached, "Out of memory allocating", _allocations)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
 from pytest_gpuenv.cuda.own_context import OwnContext
@@ -30,4 +31,18 @@ def _cached(_context: OwnContext) -> dict[int, int] | None:
     }
 
 
-METER = Meter(_allocated, _cached, "Tried to allocate", new_overhead=lambda: Workspaces().bytes)
+def _allocations() -> int:
+    if (cuda := _started_cuda()) is None:
+        return 0
+    # memory_stats() would flatten the same dictionary, at five times the cost.
+    by_device = map(cuda.memory_stats_as_nested_dict, _devices(cuda))
+    return int(sum(stats["allocation"]["all"]["allocated"] for stats in by_device))
+
+
+@cache
+def _devices(cuda: Any) -> range:
+    """Once CUDA has started they stay the same, whatever a test patches."""
+    return range(cuda.device_count())
+
+
+METER = Meter(_allocated, _cached, "Tried to allocate", _allocations, lambda: Workspaces().bytes)

@@ -53,7 +53,7 @@ class EarlyExitGuard:
 
     def finds_unmet(self) -> bool:
         self.ledger.require_min_tests(self.settings.min_tests)
-        if (require := self.settings.require) and not self.ledger.tests_run:
+        if (require := self.settings.require) and not self.ledger.tally.tests_run:
             unmet: tuple[str, ...] = UNCHECKED
             if not self.gpus_are_elsewhere:
                 # pytest has run its cleanups by now, so this one is ours to do.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.attachments import DECISION, ON_GPU, attach_gated, reason_of
+from pytest_gpuenv.hooks.attachments import DECISION, MARKED, ON_GPU, attach_gated, reason_of
 from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.settings import Settings
@@ -97,6 +97,7 @@ class Gate:
         report = yield
         if report.when != "teardown" and DECISION in item.stash:
             decision = item.stash[DECISION]
+            setattr(report, MARKED, True)
             if report.skipped and decision.obstacle and decision.action:
                 attach_gated(report, decision.action, decision.obstacle, self.host)
             elif not (report.skipped or decision.obstacle or self.shield.faulty):
@@ -108,7 +109,8 @@ class Gate:
             try:
                 return self.reader.requirement(item)
             except RequirementError as error:
-                raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+                if self.settings.measures or self.settings.on_poison:
+                    raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
         return None
 
     def _decide(self, item: pytest.Item, requirement: Requirement) -> GateDecision:

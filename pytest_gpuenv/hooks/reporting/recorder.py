@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.attachments import ON_GPU, AnyReport, attached, died_in
+from pytest_gpuenv.hooks.attachments import AnyReport, attached, died_in
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
 from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.shield import Shield
@@ -20,10 +20,6 @@ from pytest_gpuenv.triage.notes import RepeatedNotes, not_xfailed
 
 # In the words of pytest-xdist and of pytest-forked.
 _CRASH = re.compile(r"(?m)^worker \S+ crashed while running|running the test CRASHED.*")
-_UNMARKED = (
-    "some tests need a GPU, and have no mark that gpuenv knows: "
-    "use gpu_markers, gpu_paths or --gpu-policy=try"
-)
 
 
 @dataclass(eq=False)
@@ -34,19 +30,11 @@ class Recorder:
     shield: Shield
     shows_notes: bool
     _notes: RepeatedNotes = field(default_factory=RepeatedNotes)
-    _last_counted: dict[str | None, str] = field(default_factory=dict)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed or attached(report):
             self.record(report)
-        if report.when == "call" and (report.passed or report.failed):
-            # Subtests and reruns make several call reports for one test.
-            worker = getattr(report, "worker_id", None)
-            if self._last_counted.get(worker) != report.nodeid:
-                self._last_counted[worker] = report.nodeid
-                self.ledger.tests_run += 1
-                self.ledger.gpu_tests_run += hasattr(report, ON_GPU)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -66,9 +54,6 @@ class Recorder:
     def _record_failure(self, report: AnyReport) -> None:
         failure, note = self._conclusion(report)
         self.ledger.add_failure(failure)
-        is_unmarked = report.when in ("setup", "call") and not hasattr(report, ON_GPU)
-        if failure.measured and failure.blame == "environment" and is_unmarked:
-            self.ledger.absorb(Update(notices=(_UNMARKED,)))
         parts = [self._notes.shorten(failure, note), not_xfailed(attached(report).get("refusal"))]
         if any(parts) and self.shows_notes:
             heading = f"gpuenv: {failure.cause or 'note'}"

@@ -39,7 +39,7 @@ class Reporter:
         stopped_by_us = ledger.stopped_before_any_test or ledger.stopped_by_poison
         if not (option.collectonly or stopped_by_us or session.exitstatus == INTERRUPTED):
             ledger.require_min_tests(self.settings.min_tests)
-        selective = bool(option.keyword or option.markexpr or option.deselect)
+        selective = bool(ledger.tally.selection)
         required = self.settings.require is not None
         session.exitstatus = exit_code(session.exitstatus, ledger, required, selective)
         with self.shield.around_checks():
