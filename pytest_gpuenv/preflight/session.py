@@ -24,6 +24,7 @@ from pytest_gpuenv.probe.registry import IMPORTS, with_needs
 
 if TYPE_CHECKING:
     from pytest_gpuenv.knowledge import Catalog
+
 _SPECULATION = ("driver", "nvml", *OPERATIONS)
 _GLANCE_SECONDS = 2.0
 _RECHECK_SECONDS = 30.0
