@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_uint, c_void_p
 from time import sleep
 
 from pytest_gpuenv.cuda.driver import NOT_READY, STICKY_CODES, Driver, DriverError
+from pytest_gpuenv.cuda.fork_hook import ForkHook
 
 _CAPTURE_MODE_RELAXED = 2
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.02
@@ -17,24 +17,15 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.0001, 0.02
 class OwnContext:
     def __init__(self) -> None:
         self._driver: Driver | None = None
-        self._fork_listener: Callable[[], None] | None = None
+        self._fork_hook: ForkHook | None = None
 
     def before_each_fork(self, listener: Callable[[], None]) -> None:
-        """Call the listener until ``close``.
-
-        Python keeps such a callback for good, with its module's globals. Were pytest among them,
-        the exit would take one more garbage collection of the whole session.
-        """
-        self._fork_listener = listener
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._tell_of_fork)
-
-    def _tell_of_fork(self) -> None:
-        if self._fork_listener:
-            self._fork_listener()
+        """Call the listener until ``close``."""
+        self._fork_hook = ForkHook(listener)
 
     def close(self) -> None:
-        self._fork_listener = None
+        if self._fork_hook:
+            self._fork_hook.close()
 
     def driver(self) -> Driver | None:
         """Return the driver if something in this process has loaded it."""
