@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ctypes  # noqa: F401 - It reads sys.platform once, and a failing test may have patched that.
 import sys
 
 import pytest

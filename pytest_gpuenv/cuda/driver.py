@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache
 
 from pytest_gpuenv.cuda.runpath import driver_of_frameworks
 from pytest_gpuenv.machine import Build
@@ -96,9 +97,12 @@ _SIGNATURES: dict[str, tuple[type, ...]] = {
     "cuThreadExchangeStreamCaptureMode": (_Int,),
 }
 
-if sys.platform != "win32":
-    _dlopen = ctypes.CDLL(None).dlopen
-    _dlopen.restype = c_void_p
+
+@cache
+def _dlopen() -> Callable[[bytes, int], int | None]:
+    dlopen = ctypes.CDLL(None).dlopen
+    dlopen.restype = c_void_p
+    return dlopen
 
 
 def cause_of(code: int) -> str | None:
@@ -163,7 +167,7 @@ class Driver:
             handle = find_module(LIBRARY_NAME)
             return cls(ctypes.CDLL(LIBRARY_NAME, handle=handle)) if handle else None
         # This is asked after every test, and a CDLL that fails to open costs twice as much.
-        handle = _dlopen(LIBRARY_NAME.encode(), os.RTLD_NOLOAD | os.RTLD_LAZY)
+        handle = _dlopen()(LIBRARY_NAME.encode(), os.RTLD_NOLOAD | os.RTLD_LAZY)
         return cls(ctypes.CDLL(LIBRARY_NAME, mode=os.RTLD_NOLOAD)) if handle else None
 
     def has(self, name: str) -> bool:

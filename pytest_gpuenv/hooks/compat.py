@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import pytest
@@ -51,6 +53,12 @@ def skip_at_test(item: pytest.Item, reason: str) -> NoReturn:
 
 def skips_itself(item: pytest.Item) -> bool:
     return evaluate_skip_marks(item) is not None
+
+
+def conftest_of(plugin: object) -> Path | None:
+    """Return the file of a plugin that is a conftest."""
+    file = vars(plugin).get("__file__") if isinstance(plugin, ModuleType) else None
+    return Path(file) if file and file.endswith("conftest.py") else None
 
 
 def conftest_cause(error: BaseException) -> BaseException | None:

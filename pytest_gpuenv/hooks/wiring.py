@@ -67,7 +67,7 @@ class Wiring:
         checks = self.checks
         self.memory: MemorySampler = MemorySampler(checks, context, process)
         self.forks = ForkWatch(context, checks, config.rootpath)
-        self.variables = VariableWatch(checks, outbox)
+        self.variables = VariableWatch(checks, outbox, config.rootpath)
         recheck = Recheck(checks, outbox, gpu_is_required=settings.require is not None)
         measurer = FailureMeasurer(
             checks, recheck, self.memory, self.forks, context, settings.preflight
@@ -83,6 +83,7 @@ class Wiring:
         self.startup = Startup(config, settings, process, checks, ledger, delivery, shield)
         if settings.preflight:  # At once, to see the root conftests load.
             self._register(self.forks)
+            self._register(self.variables)
             context.before_each_fork(self.forks.before_fork)
 
     def configure(self) -> None:
@@ -162,7 +163,6 @@ class Wiring:
             yield Worker(preparation)
         if settings.preflight:
             yield CollectionGuard(reader, checks, self.triage, self.variables, shield, process.host)
-            yield self.variables
             if hasattr(config.hook, "pytest_timeout_set_timer"):
                 yield TimeoutWatch(process, shield, self.triage, self.ledger, self.delivery)
         if settings.on_poison == "restart":

@@ -19,6 +19,10 @@ _MISTAKES = (ArithmeticError, LookupError, NameError, RecursionError, SyntaxErro
 _LOST = "whatever was in flight when it cleaned up, of which Python has kept no record"
 _TRACEBACK = "Traceback (most recent call last):"
 _CHAINED = re.compile(r"During handling of the above exception.*|The above exception was the.*")
+_GROUP_MEMBER = re.compile(r"(?m)^ *\+-[-+]* \d+ -+$")
+_GROUP_TITLE = re.compile(r"\(\d+ sub-exceptions?\)$")
+_COMPLAINT = re.compile(r"(?i)fail|error|wrong|mismatch")
+_KILLED = re.compile(r"(?m)^assert -\d+ == 0$")
 _LINE_BREAK = re.compile(r"[\r\n]|\\n")
 _CLASS_NAME = re.compile(r"(?:\w+\.)*(\w+)(?:: |$)")
 _TRAILER = re.compile("|".join(filter(None, (each.error_trailers for each in FRAMEWORKS))))
@@ -83,8 +87,11 @@ def _describe(error: BaseException) -> Error:
             return Error(name, "killed", text)
         out, err = messages.streams(error)
         # Only a traceback shows that stderr had the last word.
-        outputs = [err] if _TRACEBACK in err else [err, out]
+        complains = any(map(_COMPLAINT.search, _lines(out)[-1:]))
+        outputs = [err] if _TRACEBACK in err and not complains else [err, out]
         return Error(name, kind, text, parts=[end for each in outputs for end in _endings(each)])
+    if kind == "assertion" and _KILLED.search(str(error)):  # pytest shows the child's status.
+        return Error(name, "killed", text)
     if kind == "assertion" or _TRACEBACK in text:
         return Error(name, kind, text, parts=_endings(text, name))
     lines = _lines(_QUOTED_SENTENCE.sub("", text) if isinstance(error, ValueError) else text)
@@ -116,8 +123,11 @@ def _is_verdict(error: AssertionError) -> bool:
 def _endings(output: str, quoted_by: str = "the child's output") -> list[Error]:
     """Return the last line, and that of each error which was in flight before it."""
     endings = []
-    for section in reversed(_CHAINED.split(output)):
-        for line in _lines(section)[-1:]:
+    sections = [each for part in _CHAINED.split(output) for each in _GROUP_MEMBER.split(part)]
+    for section in reversed(sections):
+        for line in (each.lstrip("| ") for each in _lines(section)[-1:]):
+            if len(sections) > 1 and _GROUP_TITLE.search(line):
+                continue
             named = _CLASS_NAME.match(line)
             kind = getattr(builtins, named[1], None) if named else None
             is_mistake = isinstance(kind, type) and issubclass(kind, _MISTAKES)

@@ -54,6 +54,9 @@ class Usage:
         largest = max(kinds, key=self.held_by, default="this-test")
         if requested is not None and requested > self.free + self.held_by(largest):
             return "this-test" if requested > self.total - self.held_by("this-test") else None
+        ours = self.held_by("this-test") + self.held_by("earlier-tests")
+        if largest == "stranger" and ours >= self.total / 4:
+            return None  # A leak would have filled an empty GPU as well.
         # The failed test's own temporaries may be gone, so a small holder is not the cause.
         minor = self.held_by(largest) < self.total / 4
         return "this-test" if minor and largest is not None else largest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import lru_cache
 
 from pytest_gpuenv.knowledge import Advice, Catalog, Match
 from pytest_gpuenv.triage.consequences import POISON_CAUSES
@@ -11,13 +11,15 @@ from pytest_gpuenv.triage.description import ErrorDescription
 from pytest_gpuenv.triage.measurements import Measurements
 
 
-@dataclass(frozen=True)
 class Records:
-    catalog: Catalog
-    locale: str = "en"
+    def __init__(self, catalog: Catalog, locale: str = "en") -> None:
+        self.catalog = catalog
+        self.locale = locale
+        # Each step of a failure's triage asks, and its text may be megabytes of stderr.
+        self._match = lru_cache(32)(lambda text, facts: catalog.match(text, dict(facts), locale))
 
     def best(self, text: str, facts: Mapping[str, object]) -> Match | None:
-        return next(iter(self.catalog.match(text, facts, self.locale)), None)
+        return next(iter(self._match(text, tuple(facts.items()))), None)
 
     def advise(self, cause: str, facts: Mapping[str, object], text: str) -> Advice | None:
         return self.catalog.advise(cause, facts, self.locale, text)

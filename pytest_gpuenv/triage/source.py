@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import linecache
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -13,6 +14,10 @@ from traceback import walk_tb
 from types import FrameType, TracebackType
 
 _CATCH_ALLS = {"Exception", "BaseException"}
+_STATUS = re.compile(
+    r"(?i)code|status|exit|\b(rc|ret|err)\b|device_?count|gpus|system\(|call\(|wait\("
+)
+_COMPARES = re.compile(r"(?i)close|equal|approx")
 
 
 def was_handled(error: BaseException, others: Iterable[BaseException]) -> bool:
@@ -127,14 +132,21 @@ def _would_raise(handler: ast.ExceptHandler, step: TracebackType) -> bool:
         return False  # It got as far as its `raise`, and chose the later error.
     for node in ast.walk(handler):
         is_exit = isinstance(node, ast.Call) and {"fail", "exit"} & {*_names(node.func)}
+        is_the_error = isinstance(node, ast.Name) and node.id == handler.name
         is_ahead = getattr(node, "end_lineno", 0) >= step.tb_lineno
-        if is_ahead and (is_exit or isinstance(node, ast.Raise | ast.Assert)):
+        if is_ahead and (is_exit or is_the_error or isinstance(node, ast.Raise | ast.Assert)):
             return True
+        if isinstance(node, ast.Assign) and handler.name in {*_names(node.value)}:
+            return True  # It has kept the error for later.
     return False
 
 
 def _is_comparison(node: ast.AST) -> bool:
     match node:
-        case ast.Compare(comparators=[ast.Constant(value=value)]):
-            return value not in (0, None) and value is not True
+        case ast.Compare(comparators=[ast.Constant(value=None | True)]):
+            return False
+        case ast.Compare(left=left, comparators=[ast.Constant(value=0)]):
+            return not _STATUS.search(ast.unparse(left))
+        case ast.Call(func=function):
+            return any(map(_COMPARES.search, _names(function)))
     return isinstance(node, ast.Compare)

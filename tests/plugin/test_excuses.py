@@ -49,6 +49,17 @@ def test_every_shape_wherever_the_code_lives(suite, home):
     }
 
 
+def test_an_assertion_that_a_child_was_not_killed(suite):
+    suite.write("""
+        import subprocess, sys
+        def test_it():
+            code = "import os; os.write(2, b'Found no NVIDIA driver on your system.'); os.abort()"
+            done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+    """)
+    assert "Not xfailed: the child process was killed" in suite.preflight(TRY).details("test_it")
+
+
 def test_a_test_that_stays_red_is_told_why(suite):
     suite.write(f"""
         @pytest.mark.parametrize("n", range(2))
@@ -172,6 +183,7 @@ WORK = "import simcuda\n@pytest.mark.gpu\ndef test_gpu(): simcuda.work()"
         ("test_a.py", ["--gpu-preflight", TRY]),
         ("test_a.py", ["--gpu-require=device", "-n1"]),
         ("cpu/conftest.py", ["--gpu-preflight"]),
+        ("cpu/conftest.py", ["--gpu-require=device", "cpu", "test_it.py"]),
     ],
 )
 def test_a_module_that_hides_the_gpu_from_others_is_a_bug(suite, culprit, options):
@@ -182,6 +194,20 @@ def test_a_module_that_hides_the_gpu_from_others_is_a_bug(suite, culprit, option
     assert (outcome.code, outcome.report["verdict"]) == (1, "ok")
     assert outcome.failures["test_gpu"]["blame"] == "code"
     assert f"Importing {culprit} set CUDA_VISIBLE_DEVICES=''" in outcome.details("test_gpu")
+
+
+def test_nor_is_the_machine_blamed_where_the_other_tests_have_no_mark_yet(suite):
+    suite.machine()
+    suite.write(HIDE.format(""), "test_a.py")
+    suite.write("""
+        import simcuda
+        @pytest.fixture
+        def late(request): request.applymarker(pytest.mark.gpu)
+        def test_late(late): simcuda.work()
+        def test_unmarked(): simcuda.work()
+    """)
+    outcome = suite.preflight()
+    assert [failure["blame"] for failure in outcome.failures.values()] == ["code", "code"]
 
 
 def test_nor_is_a_later_module_skipped_for_it(suite):

@@ -49,14 +49,15 @@ def test_fills():
     assert "Likely: too little memory" in outcome.details("test_fills")
 
 
-def test_a_server_that_a_test_left_running_is_no_stranger(suite):
+@pytest.mark.parametrize("variables", ["", "env -u PYTEST_CURRENT_TEST"])
+def test_a_server_that_a_test_left_running_is_no_stranger(suite, variables):
     suite.machine()
     server = "import os, simcuda, time\nsimcuda.alloc(16000); os.mkdir('up')\n"
     suite.write(server + "while os.path.exists('up'): time.sleep(0.05)", "server.py")
     suite.write(f"""{HEAD}
 import sys, time
 def test_client(request):
-    os.system(f"{{sys.executable}} server.py &")
+    os.system(f"{variables} {{sys.executable}} server.py &")
     request.addfinalizer(lambda: os.rmdir("up"))
     while not os.path.exists("up"): time.sleep(0.05)
     simcuda.alloc(1000)
@@ -88,6 +89,12 @@ def test_a_conftest_that_exits_green_cannot_dodge_the_requirement(suite, hook):
     assert (outcome.code, outcome.report["run"]["exit_code"]) == (69, 69)
     suite.machine()
     assert suite.run("--gpu-require=device").code == 0
+
+
+def test_nor_can_one_that_exits_from_the_summary(suite):
+    suite.write("def pytest_terminal_summary(): pytest.exit('', returncode=0)", "conftest.py")
+    suite.write("def test_it(): pass")
+    assert suite.run("--gpu-min-tests=1").code == 69
 
 
 def test_the_requirement_holds_where_pytest_is_called_from_a_handler(suite):
@@ -135,6 +142,8 @@ def test_it():
     [
         "monkeypatch.setattr('platform.node', lambda: 1 / 0)",
         "monkeypatch.setattr('pathlib.Path.glob', lambda *_: [])",
+        "monkeypatch.setattr('sys.platform', 'darwin')",
+        "monkeypatch.setattr('os.path.exists', lambda _: False)",
     ],
 )
 def test_a_first_failure_amid_patches_costs_at_most_its_own_note(suite, patch):
@@ -143,9 +152,13 @@ def test_a_first_failure_amid_patches_costs_at_most_its_own_note(suite, patch):
             {patch}
             raise RuntimeError("CUDNN_STATUS_BAD_PARAM")
         def test_later(): raise RuntimeError("CUDA error: out of memory")
+        def test_unharmed():
+            import ctypes, psutil
+            assert psutil.Process().memory_maps() and ctypes.DEFAULT_MODE == ctypes.RTLD_LOCAL
     """)
     outcome = suite.run(reports=False)
     assert (outcome.code, "gpuenv: out-of-memory" in outcome.output) == (1, True)
+    assert outcome.tests["test_unharmed"] == "passed"
 
 
 @pytest.mark.parametrize("option", ["-pno:terminal", "-pno:capture", "--lf"])

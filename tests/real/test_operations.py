@@ -9,11 +9,12 @@ from pytest_gpuenv.cuda import kernel
 
 PRELUDE = """
 from pytest_gpuenv.checks import CheckFailed, Probe
+from pytest_gpuenv.cuda import driver, kernel
+from pytest_gpuenv.frameworks import installed_builds
 from pytest_gpuenv.frameworks.cupy import operation_check as cupy_ops
 from pytest_gpuenv.frameworks.torch import operation_check as torch_ops
 from pytest_gpuenv.frameworks.torch.cudnn import operation_check as cudnn_ops
-from pytest_gpuenv.cuda import driver, kernel
-probe = Probe(lambda event: print(*event.values()))
+probe = Probe(lambda event: print(*event.values()), builds=installed_builds())
 
 def attempt(function, *arguments):
     try:
@@ -124,8 +125,8 @@ for module in (torch_ops, cudnn_ops, cupy_ops):
 
 
 def test_cudnn_create_on_the_real_library(sound):
-    *events, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)")
-    assert events[:3] == ["loading cuDNN", "{'version': '9.24.0'}", "cudnnCreate"]
+    *_, version, step, _, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)")
+    assert (version, step) == ("{'version': '9.24.0'}", "cudnnCreate")
     assert outcome.startswith("failed: cudnnCreate returned CUDNN_STATUS_NOT_INITIALIZED (1001): ")
     assert outcome.endswith("[cudnn-not-initialized]")
 
@@ -134,8 +135,8 @@ def test_cudnn_create_on_cudnn_8(sound, lab):
     folder = lab / "cudnn8-cu12" / "nvidia" / "cudnn"
     cublas = lab / "cuda12-stack" / "nvidia" / "cublas" / "lib"
     variables = {"CUDNN_PATH": folder, "LD_LIBRARY_PATH": f"{folder / 'lib'}:{cublas}"}
-    *events, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)", **variables)
-    assert "{'version': '8.9.2'}" in events
+    *_, version, _, _, outcome = lines_of(sound, "attempt(cudnn_ops.create_handle)", **variables)
+    assert version == "{'version': '8.9.2'}"
     assert outcome == (
         "failed: cudnnCreate returned CUDNN_STATUS_NOT_INITIALIZED (1) [cudnn-not-initialized]"
     )

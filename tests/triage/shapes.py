@@ -4,6 +4,7 @@ The file stands alone, so that tests can put copies of it wherever code may live
 """
 
 import contextlib
+import math
 import os
 import subprocess
 import sys
@@ -273,6 +274,22 @@ def red_child_that_logs_a_traceback_and_goes_on():
     child(f"import logging\ntry: {RAISE}\nexcept: logging.exception('no GPU'); exit('wrong')")
 
 
+def red_child_that_logs_a_traceback_and_fails_in_stdout():
+    logs = f"import logging\ntry: {RAISE}\nexcept: logging.exception('no GPU')"
+    child(f"{logs}\nprint('FAILED: wrong result'); exit(1)")
+
+
+GROUP = "import sys\nif sys.version_info < (3, 11): from exceptiongroup import ExceptionGroup\n"
+
+
+def red_child_with_a_group():
+    child(f"{GROUP}raise ExceptionGroup('two', [OSError('no data'), OSError({NO_DRIVER!r})])")
+
+
+def excused_child_with_a_group():
+    child(f"{GROUP}raise ExceptionGroup('two', [OSError({NO_DRIVER!r})] * 2)")
+
+
 def red_child_that_dies():
     child(SAY + "; os.kill(os.getpid(), 9)")
 
@@ -315,6 +332,32 @@ def red_assertion_with_a_log():
 def red_assertion_that_compares():
     accuracy = 0.5
     assert accuracy > 0.9, NO_DRIVER
+
+
+def red_assertion_that_compares_with_zero():
+    mismatches = 3
+    assert mismatches == 0, NO_DRIVER
+
+
+def red_assertion_that_calls_a_comparison():
+    assert math.isclose(0.5, 0.9), NO_DRIVER
+
+
+def red_handler_that_passes_the_error_on():
+    try:
+        bug()
+    except ZeroDivisionError as error:
+        gpu()
+        sys.excepthook(ZeroDivisionError, error, None)
+
+
+def red_handler_that_keeps_the_error():
+    try:
+        bug()
+    except ZeroDivisionError as error:
+        kept = error
+        gpu()
+    raise kept
 
 
 def red_assertion_from():

@@ -5,6 +5,7 @@ from pytest_gpuenv.triage.memory_notes import is_held_by_run, observe_memory
 
 GIB = 1 << 30
 ASKED = "CUDA out of memory. Tried to allocate {} GiB"
+SHARED = Usage(0, 0, 16 * GIB, (Holding("stranger", 9 * GIB, 42), Holding("this-test", 7 * GIB, 1)))
 
 
 def gpu(kind, gibibytes):
@@ -23,6 +24,7 @@ def gpu(kind, gibibytes):
         (gpu(None, 15.9), "out of memory", None, "which may be this run's"),
         (gpu("stranger", 12), ASKED.format(8), "stranger", "GPU 0 has 4.0 GiB of 16.0 GiB free"),
         (gpu("stranger", 15.9), ASKED.format(900), "this-test", "more than this GPU has at all"),
+        (SHARED, "out of memory", None, "holds 9.0 GiB; this test holds 7.0 GiB"),
         (gpu("stranger", 9), "out of memory", None, "7.0 GiB of 16.0"),
     ],
 )

@@ -1,16 +1,17 @@
-"""Finds the processes that belong to this run."""
+"""Finds the processes that belong to this run. psutil is slow to import, and seldom needed."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 
 def family(pid: int) -> set[int]:
+    import psutil
+
     try:
         return {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
     except psutil.Error:
@@ -18,15 +19,23 @@ def family(pid: int) -> set[int]:
 
 
 def left_by_tests(initial_environ: Mapping[str, str]) -> set[int]:
-    """A server that a test put in the background is no longer our descendant."""
+    """A server that the suite put in the background is no longer our descendant."""
+    import psutil
+
     found, began = set(), psutil.Process().create_time()
     not_ours = (None, initial_environ.get("PYTEST_CURRENT_TEST"))
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            is_younger = process.create_time() >= began
-            if is_younger and process.environ().get("PYTEST_CURRENT_TEST") not in not_ours:
-                found.add(process.pid)
+        with suppress(psutil.Error, OSError):
+            if process.create_time() >= began and (
+                _is_orphan_of_our_group(process.pid, process.ppid())
+                or process.environ().get("PYTEST_CURRENT_TEST") not in not_ours
+            ):
+                found |= family(process.pid)
     return found
+
+
+def _is_orphan_of_our_group(pid: int, parent: int) -> bool:
+    return sys.platform != "win32" and os.getpgid(pid) == os.getpgrp() != os.getpgid(parent)
 
 
 def may_use_cuda(pid: int) -> bool:

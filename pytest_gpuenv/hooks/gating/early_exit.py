@@ -38,9 +38,9 @@ class EarlyExitGuard:
     def pytest_sessionstart(self) -> None:
         self._in_session = True
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
-        yield  # An exit from a conftest's own pytest_sessionfinish calls no hook at all.
+        yield  # An exit from a conftest's part of this, or its summary, calls no hook at all.
         self._in_session = False
 
     @pytest.hookimpl(wrapper=True)

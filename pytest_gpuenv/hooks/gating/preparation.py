@@ -75,9 +75,9 @@ class Preparation:
         trying = self.settings.preflight and self.settings.policy == "try"
         if trying:  # Any test may turn out to need it.
             ids.add("driver")
-        self.variables.reconsider(
-            ids, devices, {item.path for item in (items if trying else needs)}
-        )
+        # Where no test is known to need a GPU, any may.
+        paths = {item.path for item in (items if trying or not needs else needs)}
+        self.variables.reconsider(ids or ["driver"], devices, paths)
         results = self.checks.publish(self.checks.preflight.settle(ids, devices)).results
         if "driver" in results and results["driver"].status in FATAL:
             self.gate.reader.import_means_gpu, self.gate.reads_in_setup = trying, True

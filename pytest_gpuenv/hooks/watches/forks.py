@@ -6,12 +6,12 @@ import os
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.compat import conftest_of
 from pytest_gpuenv.triage.measurements import Observation
 
 _A_HOOK = "a plugin or a conftest's hook"
@@ -32,11 +32,8 @@ class ForkWatch:
             self.checks.preflight.environment.cuda_has_started()
 
     def pytest_plugin_registered(self, plugin: object) -> None:
-        path = plugin.__dict__.get("__file__") if isinstance(plugin, ModuleType) else None
-        if path and path.endswith("conftest.py"):
-            self.notice(f"the import of {os.path.relpath(path, self.root)}")
-        else:
-            self.notice(_A_HOOK)
+        path = conftest_of(plugin)
+        self.notice(f"the import of {os.path.relpath(path, self.root)}" if path else _A_HOOK)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
