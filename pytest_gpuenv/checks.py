@@ -1,7 +1,5 @@
 """What a check is, and how it reports."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module

@@ -1,7 +1,5 @@
 """What is known of one machine: the input of every diagnosis."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field

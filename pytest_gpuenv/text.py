@@ -1,7 +1,5 @@
 """Small pieces of wording, and the way to show users' text safely."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

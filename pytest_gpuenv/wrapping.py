@@ -1,7 +1,5 @@
 """Breaks text into lines. textwrap would split commands and paths, and never split Chinese."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from unicodedata import east_asian_width

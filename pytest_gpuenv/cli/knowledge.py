@@ -1,7 +1,5 @@
 """The commands that read records: explain, show, list and lint."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys

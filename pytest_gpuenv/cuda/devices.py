@@ -1,7 +1,5 @@
 """Describes devices through the driver, without making a context."""
 
-from __future__ import annotations
-
 import os
 from ctypes import byref, c_size_t, create_string_buffer
 from pathlib import Path

@@ -4,8 +4,6 @@ Python keeps a fork's callback for good, with its module's globals. Were pytest 
 the exit would take one more garbage collection of the whole session. So this module stands alone.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What /sys, /proc and /dev say about NVIDIA hardware. Elsewhere than Linux, nothing."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Reads GPUs and their processes from NVML. A query that is refused leaves its fact out."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

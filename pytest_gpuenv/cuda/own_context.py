@@ -1,7 +1,5 @@
 """Asks the driver about this very process, without loading it or making a context."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_uint, c_void_p

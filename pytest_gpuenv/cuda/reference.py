@@ -4,8 +4,6 @@ Every input is a small integer, so every product and partial sum is exact in fp1
 fp32 alike. Neither the precision that a library picks nor its order of summation matters.
 """
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Sequence

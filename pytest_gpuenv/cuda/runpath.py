@@ -4,8 +4,6 @@ NixOS, for one, writes the driver's folder into each library's RUNPATH, and leav
 loader's path.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The frameworks, one in each folder. Importing this imports none of them."""
 
-from __future__ import annotations
-
 from pytest_gpuenv.checks import load_target
 from pytest_gpuenv.frameworks.framework import Framework, Meter
 from pytest_gpuenv.installs.builds import package_folder

@@ -1,7 +1,5 @@
 """The searches for faults that every framework's install goes through."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads every framework's meter. One that is not imported and started is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar

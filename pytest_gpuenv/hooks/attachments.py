@@ -1,7 +1,5 @@
 """What the plugin puts on a test, and the plain data that it puts on reports."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pytest

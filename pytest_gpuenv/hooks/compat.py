@@ -1,7 +1,5 @@
 """All that pytest has no public API for, so that a new pytest means reading one file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

@@ -1,7 +1,5 @@
 """pytest-xdist: workers measure their own hosts, and the controller gathers the results."""
 
-from __future__ import annotations
-
 import json
 import os
 import platform
@@ -11,11 +9,9 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.preparation import Preparation
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Settings, Shield
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, CheckResult, Finding, Run
 from pytest_gpuenv.triage.ledger import Ledger, Update
 

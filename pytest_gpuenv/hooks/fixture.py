@@ -1,10 +1,8 @@
 """The value of the ``gpuenv`` fixture."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
-from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.shared import Checks
 from pytest_gpuenv.model import CheckResult, Finding
 
 

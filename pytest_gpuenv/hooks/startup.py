@@ -1,7 +1,5 @@
 """What happens before pytest is configured: the head start, and a conftest's failure."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import closing, suppress
@@ -12,14 +10,11 @@ from typing import NoReturn
 import pytest
 
 from pytest_gpuenv.hooks import compat
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
 from pytest_gpuenv.hooks.gating.early_exit import EarlyExitGuard
-from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Process, Settings, Shield
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
 from pytest_gpuenv.hooks.watches.stuck_workers import StuckWorkersWatch
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, Run

@@ -1,13 +1,10 @@
 """Makes the plugin's parts, gives each what it uses, and registers those that are called for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import pytest
 
 from pytest_gpuenv.cuda.own_context import OwnContext
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.distributed import Controller, Worker
 from pytest_gpuenv.hooks.failures.measuring import FailureMeasurer
 from pytest_gpuenv.hooks.failures.memory import MemorySampler
@@ -19,9 +16,6 @@ from pytest_gpuenv.hooks.gating.gate import Gate
 from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.gating.preparation import Preparation
 from pytest_gpuenv.hooks.gating.unused_marks import UnusedMarks
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.process import Process
-from pytest_gpuenv.hooks.record_loader import RecordLoader
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.reporting.fallbacks import FallbackRecorder
 from pytest_gpuenv.hooks.reporting.last_failed import LastFailed
@@ -31,8 +25,8 @@ from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
 from pytest_gpuenv.hooks.reporting.timeouts import TimeoutWatch
 from pytest_gpuenv.hooks.restart.relay import Relay
 from pytest_gpuenv.hooks.restart.teardown import EarlyTeardown
-from pytest_gpuenv.hooks.settings import read_settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Outbox, Process, RecordLoader, Shield
+from pytest_gpuenv.hooks.shared.settings import read_settings
 from pytest_gpuenv.hooks.startup import Startup
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
 from pytest_gpuenv.hooks.watches.leaks import LeakWatch

@@ -1,7 +1,5 @@
 """Tells how a framework was built from its files, since importing it takes seconds."""
 
-from __future__ import annotations
-
 import re
 import sys
 from contextlib import suppress

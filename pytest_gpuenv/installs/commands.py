@@ -1,7 +1,5 @@
 """Fixes that change packages, as commands for the installer in use. None is ever run."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import subprocess

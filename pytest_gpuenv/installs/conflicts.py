@@ -1,7 +1,5 @@
 """Packages that have written over each other's files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Why a library that loads is not the one that its framework was built against."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from pathlib import Path

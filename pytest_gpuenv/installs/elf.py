@@ -1,7 +1,5 @@
 """Reads shared libraries as files, so that a damaged one cannot hurt the reader."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

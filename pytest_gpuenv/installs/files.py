@@ -1,7 +1,5 @@
 """Libraries that are missing, or that no loader could use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Collects every independent fault of the install checks, each once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 

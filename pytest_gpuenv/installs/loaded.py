@@ -1,7 +1,5 @@
 """Tells which CUDA libraries this process has really loaded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path

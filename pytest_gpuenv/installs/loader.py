@@ -1,7 +1,5 @@
 """Follows the dynamic loader's search, as ld.so(8) gives it, to say why a file won."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

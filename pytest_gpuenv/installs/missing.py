@@ -1,7 +1,5 @@
 """Looks at a library which, an error says, "cannot open shared object file"."""
 
-from __future__ import annotations
-
 import glob
 import re
 from dataclasses import replace

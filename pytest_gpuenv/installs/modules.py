@@ -1,7 +1,5 @@
 """Python modules that a framework's package promises, and that are not there."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

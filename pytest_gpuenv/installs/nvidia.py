@@ -1,7 +1,5 @@
 """How NVIDIA names its libraries and packages, whichever framework uses them."""
 
-from __future__ import annotations
-
 import re
 
 CUDA_LIBRARY = re.compile(

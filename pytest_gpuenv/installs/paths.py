@@ -1,7 +1,5 @@
 """Small readers of files and search paths."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Says which libraries were really loaded, and clears suspects that play no part."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path

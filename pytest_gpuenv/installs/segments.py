@@ -4,8 +4,6 @@ pyelftools reaches them only through the section table, which a cut file has los
 slow to import for a machine that merely has no driver.
 """
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
 from functools import lru_cache

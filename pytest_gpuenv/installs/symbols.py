@@ -1,7 +1,5 @@
 """Libraries that load, but lack a symbol that another one needs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -4,8 +4,6 @@ A check that the loader killed has reported nothing, and one that failed has nam
 the first of its faults.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Fixes that change the loader's variables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

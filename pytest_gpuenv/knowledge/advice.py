@@ -1,7 +1,5 @@
 """Picks the parts of a record that fit the evidence."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The records in force, and what they make of a text."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

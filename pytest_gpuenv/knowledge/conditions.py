@@ -1,7 +1,5 @@
 """Conditions on advice: each holds, does not hold, or cannot be decided from the facts."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping

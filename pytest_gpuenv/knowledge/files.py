@@ -1,7 +1,5 @@
 """Reads users' record files, and the built-in ones."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Checks record files more strictly than loading does."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

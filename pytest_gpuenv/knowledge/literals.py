@@ -4,8 +4,6 @@ Literals and texts are compared squashed, so that case, spacing, punctuation and
 matter. Whatever is not understood here counts as "any text", which costs only speed.
 """
 
-from __future__ import annotations
-
 import re
 import string
 from collections.abc import Iterator

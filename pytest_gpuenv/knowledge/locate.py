@@ -1,7 +1,5 @@
 """Runs a pattern at one line of a log, rejoining the line's neighbours where it was wrapped."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Turns a log, however it was saved, into short lines without colours or prefixes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO

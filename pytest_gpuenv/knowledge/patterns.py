@@ -1,7 +1,5 @@
 """A record's patterns. Users' ones run under a time limit."""
 
-from __future__ import annotations
-
 import re
 import time
 from functools import cached_property

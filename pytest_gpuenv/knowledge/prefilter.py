@@ -3,8 +3,6 @@
 Running each of a thousand patterns on every line would take minutes for a large log.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property

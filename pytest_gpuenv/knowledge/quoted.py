@@ -3,8 +3,6 @@
 Code that mentions an error is no sign that the error happened.
 """
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What a record holds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Lays advice out as labelled rows for a terminal."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Streams a log past the patterns, and keeps one hit for each record."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 

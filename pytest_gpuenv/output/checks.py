@@ -1,7 +1,5 @@
 """The rows of the table of checks, with identical results folded into one."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pytest_gpuenv.model import CheckResult, Report

@@ -1,7 +1,5 @@
 """Writing reports, so that a reader never sees half of one."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -1,7 +1,5 @@
 """A report's findings, gated tests and failures, gathered by cause."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple

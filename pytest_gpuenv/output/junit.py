@@ -1,7 +1,5 @@
 """A JUnit file for a run that ended before pytest could start its own."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 

@@ -1,7 +1,5 @@
 """Lines for a terminal: wrapped, printable, and toned for the caller to colour."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pytest_gpuenv.output.summary import Tone

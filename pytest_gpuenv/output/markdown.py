@@ -1,7 +1,5 @@
 """The summary as GitHub-flavoured Markdown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from html import escape

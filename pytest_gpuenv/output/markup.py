@@ -4,8 +4,6 @@ GitHub finds mentions, issue numbers, emoji codes and maths after it has parsed 
 so a backslash does not stop them. A code span does.
 """
 
-from __future__ import annotations
-
 import re
 
 from pytest_gpuenv.text import printable

@@ -1,7 +1,5 @@
 """The one summary that every output shows: who must act, and a group for each cause."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

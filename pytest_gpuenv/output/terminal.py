@@ -1,7 +1,5 @@
 """What pytest and ``gpuenv check`` print."""
 
-from __future__ import annotations
-
 import shutil
 
 from pytest_gpuenv.model import BROKEN, Finding, Fix, Report

@@ -1,7 +1,5 @@
 """What a summary says besides its causes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 

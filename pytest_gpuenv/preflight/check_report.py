@@ -1,7 +1,5 @@
 """Makes the report of ``gpuenv check``."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

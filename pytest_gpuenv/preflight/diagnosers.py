@@ -1,7 +1,5 @@
 """Runs the diagnosers: the driver's and the GPU's, the installs', and each framework's own."""
 
-from __future__ import annotations
-
 from pytest_gpuenv.cuda.findings.device import device_finding
 from pytest_gpuenv.cuda.findings.driver import driver_finding
 from pytest_gpuenv.cuda.findings.fit import driver_too_old, no_kernel_image

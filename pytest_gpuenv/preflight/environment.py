@@ -1,7 +1,5 @@
 """What a probe must see to stand for pytest's process, which conftests keep changing."""
 
-from __future__ import annotations
-
 import os
 import platform
 import sys

@@ -1,7 +1,5 @@
 """Condenses results into the facts that a record's conditions can name."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 

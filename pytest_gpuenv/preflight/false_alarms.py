@@ -1,7 +1,5 @@
 """Catches the failures of a probe that would not happen in pytest's own process."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Finds, by experiment, the import after which CUDA no longer starts."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Holds a requirement against the results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Notices that pytest's process reaches a driver which the probes did not."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Starts probe servers in one fixed environment."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping

@@ -1,7 +1,5 @@
 """Says what a slow run is waiting for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 _REMINDER_SECONDS = 30

@@ -1,7 +1,5 @@
 """What the processes of one distributed run share on one host."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Tries a fix that only changes the environment, before it is suggested."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 from collections.abc import Mapping, MutableMapping

@@ -1,7 +1,5 @@
 """Notices a GPU that is not NVIDIA's, on which a bare ``gpu`` mark may be meant to run."""
 
-from __future__ import annotations
-
 import platform
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What an xdist worker is asked before pytest starts in it: its driver, and its GPUs."""
 
-from __future__ import annotations
-
 import json
 import os
 import platform

@@ -1,7 +1,5 @@
 """Which of a plan's checks still need a process. The server and each importer have a copy."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable

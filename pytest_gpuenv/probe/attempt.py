@@ -1,7 +1,5 @@
 """Watches one child, and makes a result of whatever becomes of it."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 Only passes are kept, so a stale entry can let a test run but can never skip one.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,7 +1,5 @@
 """Runs one check, in the process that was made for it."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

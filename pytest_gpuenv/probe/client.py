@@ -1,7 +1,5 @@
 """Starts a probe server and follows its results, with no thread in this process."""
 
-from __future__ import annotations
-
 import math
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """Which environment variables matter to a probe, and which may be shown."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

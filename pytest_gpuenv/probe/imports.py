@@ -1,7 +1,5 @@
 """Checks that do work before or after a suite's imports, to see whether the order matters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from ctypes import byref, c_void_p
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Decides what can be said of a check without running it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Starts a child that cannot outlive its supervisor, and ends it with all that it started."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import signal

@@ -1,7 +1,5 @@
 """The built-in checks, in the order in which they run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 

@@ -4,8 +4,6 @@ pytest's process cannot be forked for this: once a conftest has called cuInit, t
 fails in every child.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The path patterns of ``gpu_paths``."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Tells from a module's source whether importing it calls CUDA."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reads the marks of a module that cannot be imported."""
 
-from __future__ import annotations
-
 import ast
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Reads a test module's globals and a test's parameters, without running any of their code."""
 
-from __future__ import annotations
-
 import re
 from types import FunctionType, ModuleType
 

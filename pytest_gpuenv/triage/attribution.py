@@ -1,7 +1,5 @@
 """Decides whether an error is a fault that a check measured, and which checks could show that."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

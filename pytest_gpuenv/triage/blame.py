@@ -1,7 +1,5 @@
 """Says who is to blame for a failure, and why, from its description and the measurements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple

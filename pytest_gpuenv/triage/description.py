@@ -1,7 +1,5 @@
 """A failure as plain values. The exception itself is not kept, since it pins a test's tensors."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

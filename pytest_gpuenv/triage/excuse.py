@@ -1,7 +1,5 @@
 """The one rule by which a failure is excused, as docs/excuses.md states it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from pytest_gpuenv.text import clip

@@ -1,7 +1,5 @@
 """Decides the exit code, so that a run is neither green nor retried by accident."""
 
-from __future__ import annotations
-
 from pytest_gpuenv.model import EXIT_UNAVAILABLE
 from pytest_gpuenv.triage.ledger import Ledger
 

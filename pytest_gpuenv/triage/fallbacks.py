@@ -1,7 +1,5 @@
 """Recognises a warning which means that work meant for the GPU went to the CPU."""
 
-from __future__ import annotations
-
 import re
 
 _FALLBACK = re.compile(

@@ -1,7 +1,5 @@
 """Decides what a test with a given requirement gets."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal

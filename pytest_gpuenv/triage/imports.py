@@ -1,7 +1,5 @@
 """Tells whose code made the call or the import that failed."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from traceback import walk_tb
 

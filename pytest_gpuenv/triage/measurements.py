@@ -1,7 +1,5 @@
 """All that is known of the machine and of a test, as its failure is judged."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 

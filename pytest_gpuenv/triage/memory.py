@@ -1,7 +1,5 @@
 """Works out who holds a GPU's memory, from a sample that NVML took."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field

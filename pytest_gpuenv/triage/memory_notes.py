@@ -1,7 +1,5 @@
 """What a sample of the GPUs' memory says of a test, or a check, that failed for want of it."""
 
-from __future__ import annotations
-
 from pytest_gpuenv.text import size
 from pytest_gpuenv.triage.consequences import MEMORY_CAUSES
 from pytest_gpuenv.triage.measurements import Observation

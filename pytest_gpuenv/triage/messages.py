@@ -1,7 +1,5 @@
 """Takes from an exception the text that may be matched: what was raised, never what was read."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 import traceback

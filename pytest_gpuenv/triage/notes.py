@@ -1,7 +1,5 @@
 """Writes a failure's note."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from pytest_gpuenv.knowledge import Advice, advice_rows, format_rows

@@ -1,7 +1,5 @@
 """Looks a failure up in the records."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import lru_cache
 

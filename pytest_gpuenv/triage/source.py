@@ -1,7 +1,5 @@
 """Reads from the source what a traceback does not show: the statement that an error came from."""
 
-from __future__ import annotations
-
 import ast
 import dis
 import linecache

@@ -1,7 +1,5 @@
 """The ``device`` check: a context is made, and a PTX kernel returns the right values."""
 
-from __future__ import annotations
-
 from ctypes import addressof, byref, c_uint, c_uint64, c_void_p, sizeof
 
 from pytest_gpuenv.checks import CheckFailed, CheckInconclusive, Probe

@@ -1,7 +1,5 @@
 """The ``driver`` check: libcuda loads and cuInit succeeds. It makes no context."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import suppress

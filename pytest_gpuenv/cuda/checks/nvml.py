@@ -1,7 +1,5 @@
 """The ``nvml`` check: the driver's version, and who holds each GPU's memory."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from contextlib import suppress

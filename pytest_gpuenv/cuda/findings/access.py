@@ -1,7 +1,5 @@
 """Explains why a GPU that is there cannot be reached: the kernel, a container or a variable."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

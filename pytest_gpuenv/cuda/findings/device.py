@@ -1,7 +1,5 @@
 """Explains a ``device`` check that found its GPU taken, or a later GPU broken."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Explains a ``driver`` check that did not pass."""
 
-from __future__ import annotations
-
 import filecmp
 import re
 import sys

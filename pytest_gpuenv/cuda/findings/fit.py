@@ -1,7 +1,5 @@
 """Tells whether a framework's build fits the driver and the GPU."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

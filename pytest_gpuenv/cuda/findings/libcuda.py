@@ -1,7 +1,5 @@
 """A damaged driver library, which the frameworks load too as they are imported."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

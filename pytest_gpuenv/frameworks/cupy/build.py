@@ -1,7 +1,5 @@
 """Tells how CuPy was built, from its files."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """CuPy's install: one package, libraries of the CUDA major that it was built for, and headers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """CuPy imports, NVRTC compiles, and the libraries that CuPy loads at first use load too."""
 
-from __future__ import annotations
-
 import re
 from importlib import import_module
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads CuPy's memory pool, which would make a context if there were none."""
 
-from __future__ import annotations
-
 import sys
 
 from pytest_gpuenv.cuda.own_context import OwnContext

@@ -1,7 +1,5 @@
 """The ``cupy`` check: an array operation, and a freshly compiled raw module."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

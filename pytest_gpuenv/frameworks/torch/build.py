@@ -1,7 +1,5 @@
 """Tells how torch was built, from its files."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from pytest_gpuenv.installs.builds import constants

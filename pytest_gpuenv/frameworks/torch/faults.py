@@ -1,7 +1,5 @@
 """torch's install: the libraries that its import opens, and the one that it opens later."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """torch imports, and the libraries that it loads only at first use load too."""
 
-from __future__ import annotations
-
 import ctypes
 from pathlib import Path
 

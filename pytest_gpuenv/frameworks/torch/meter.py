@@ -1,7 +1,5 @@
 """Reads torch's caching allocator."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The ``torch`` check: an elementwise kernel and matrix products give the right values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 They must never be cleared: a captured graph holds their addresses, and its replay would fault.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import re

@@ -1,7 +1,5 @@
 """Finds who holds the GPU's memory when a test or a check fails for want of it."""
 
-from __future__ import annotations
-
 import os
 import time
 
@@ -10,10 +8,9 @@ import pytest
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.frameworks import meters
 from pytest_gpuenv.hooks.attachments import DECISION
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.failures import processes
 from pytest_gpuenv.hooks.failures.sampling import Sampler
-from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.shared import Checks, Process
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.triage.measurements import Observation
 from pytest_gpuenv.triage.memory import Baseline, Owners, Usage, releasable, usages

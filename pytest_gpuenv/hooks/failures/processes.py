@@ -1,7 +1,5 @@
 """Finds the processes that belong to this run. psutil is slow to import, and seldom needed."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping

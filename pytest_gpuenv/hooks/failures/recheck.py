@@ -1,12 +1,9 @@
 """Asks, after a driver-level error, whether the GPU is still there."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.failures.sampling import Sampler
-from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.shared import Checks, Outbox
 from pytest_gpuenv.model import CONTENTION, USABLE
 from pytest_gpuenv.preflight.obstacles import obstacle_of
 from pytest_gpuenv.probe.needs import has_mps

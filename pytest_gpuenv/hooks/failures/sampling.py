@@ -1,11 +1,9 @@
 """Measures at the moment of a failure: outside this process, with a deadline, and not often."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 
-from pytest_gpuenv.hooks.checks import Checks
+from pytest_gpuenv.hooks.shared import Checks
 from pytest_gpuenv.model import CheckResult
 
 _FREE_SAMPLES = 5

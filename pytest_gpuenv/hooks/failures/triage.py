@@ -1,7 +1,5 @@
 """Has each failure measured and judged, in the process that still has its exception."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +9,7 @@ import pytest
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.attachments import DECISION, POISONING, attach, attach_gated, reason_of
 from pytest_gpuenv.hooks.failures.measuring import FailureMeasurer
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.process import Process
-from pytest_gpuenv.hooks.record_loader import RecordLoader
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Outbox, Process, RecordLoader, Settings, Shield
 from pytest_gpuenv.hooks.watches.poison import ContextHealth
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
 from pytest_gpuenv.model import Failure

@@ -1,7 +1,5 @@
 """Skips a module that cannot be imported because of a fault that a check found."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +8,9 @@ import pytest
 
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.attachments import attach_gated, reason_of
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
 from pytest_gpuenv.hooks.gating.marks import MarkReader
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Shield
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
 from pytest_gpuenv.model import FATAL
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of

@@ -1,18 +1,14 @@
 """Holds ``--gpu-require`` and ``--gpu-min-tests`` against a run that a conftest ends green."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.required import UNCHECKED, unmet_parts
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Settings, Shield
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, Run
 from pytest_gpuenv.triage.ledger import Ledger, Update
 

@@ -1,7 +1,5 @@
 """Skips or xfails the tests whose checks did not pass."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,10 +8,8 @@ import pytest
 
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.attachments import DECISION, ON_GPU, attach_gated, reason_of
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.marks import MarkReader
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Settings, Shield
 from pytest_gpuenv.hooks.watches.poison import ContextHealth
 from pytest_gpuenv.preflight.assessment import Assessment
 from pytest_gpuenv.preflight.obstacles import Obstacle

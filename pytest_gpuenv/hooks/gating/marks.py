@@ -1,7 +1,5 @@
 """Reads what a test needs from its marks, its parameters and its path."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache, cached_property, reduce
 from operator import and_
@@ -10,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuenv.frameworks import FRAMEWORKS, Framework
-from pytest_gpuenv.hooks.checks import Checks
-from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shared import Checks, Settings
 from pytest_gpuenv.preflight.requirement import Requirement, RequirementError, from_arguments
 from pytest_gpuenv.preflight.vendors import has_other_gpu
 from pytest_gpuenv.recognition.globs import Glob

@@ -1,7 +1,5 @@
 """After collection, waits for the checks that the selected tests need."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,13 +7,10 @@ from functools import partial
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.gate import Gate
 from pytest_gpuenv.hooks.gating.late_marks import LateMarks, can_be_marked_late
 from pytest_gpuenv.hooks.gating.required import unmet_parts
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Outbox, Settings, Shield
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
 from pytest_gpuenv.model import FATAL
 from pytest_gpuenv.preflight.requirement import Requirement

@@ -1,9 +1,6 @@
 """Holds ``--gpu-require`` against the checks."""
 
-from __future__ import annotations
-
-from pytest_gpuenv.hooks.checks import Checks
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Shield
 from pytest_gpuenv.preflight.obstacles import find_obstacles
 from pytest_gpuenv.preflight.requirement import Requirement
 

@@ -1,14 +1,12 @@
 """Names a line of ``gpu_markers`` that gates nothing, since it may be mistyped."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 import pytest
 
-from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.shared import Outbox
 
 
 class UnusedMarks:

@@ -1,7 +1,5 @@
 """Makes the report, and writes it where the options and the CI service ask."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys
@@ -10,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
-from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shared import Checks, Settings
 from pytest_gpuenv.model import Report, Run
 from pytest_gpuenv.output import files
 from pytest_gpuenv.output.github import annotations as github_annotations

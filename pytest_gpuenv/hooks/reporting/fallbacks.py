@@ -1,12 +1,9 @@
 """Keeps the warnings which mean that work meant for the GPU went to the CPU."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 
-from pytest_gpuenv.hooks.record_loader import RecordLoader
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import RecordLoader, Shield
 from pytest_gpuenv.model import Fallback
 from pytest_gpuenv.triage.fallbacks import fallback_line
 from pytest_gpuenv.triage.ledger import Ledger

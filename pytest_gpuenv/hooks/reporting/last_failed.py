@@ -1,7 +1,5 @@
 """Keeps a failed test on the list for ``--lf`` when the plugin then skips it."""
 
-from __future__ import annotations
-
 import pytest
 
 from pytest_gpuenv.triage.ledger import Ledger

@@ -1,7 +1,5 @@
 """Reads every report into the ledger, and shows the notes that came with it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 
@@ -10,8 +8,7 @@ import pytest
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.attachments import ON_GPU, AnyReport, attached, died_in
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
-from pytest_gpuenv.hooks.process import Process
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Process, Shield
 from pytest_gpuenv.model import Failure, Gated
 from pytest_gpuenv.triage.blame import Conclusion
 from pytest_gpuenv.triage.description import ErrorDescription

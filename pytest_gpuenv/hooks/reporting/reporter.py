@@ -1,15 +1,12 @@
 """Shows the checks and the summary, and ends the session with its files and its exit code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 
 import pytest
 
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Settings, Shield
 from pytest_gpuenv.model import CheckResult, Report, Run
 from pytest_gpuenv.output.terminal import Line, check_table, closing_summary, page_width
 from pytest_gpuenv.triage.exit_code import INTERRUPTED, exit_code

@@ -1,7 +1,5 @@
 """Keeps the report files true during the run, for the day that the process dies in a test."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Callable
@@ -13,10 +11,8 @@ from typing import BinaryIO
 import pytest
 
 from pytest_gpuenv.hooks.attachments import died_in
-from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Process, Settings, Shield
 from pytest_gpuenv.model import Run
 from pytest_gpuenv.output import files
 from pytest_gpuenv.output.markdown import markdown

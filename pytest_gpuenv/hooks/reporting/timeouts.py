@@ -1,7 +1,5 @@
 """Judges a GPU test that pytest-timeout's thread method is about to end, process and all."""
 
-from __future__ import annotations
-
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +8,8 @@ import pytest
 
 from pytest_gpuenv.hooks.attachments import DECISION
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
-from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Process, Shield
 from pytest_gpuenv.model import Run
 from pytest_gpuenv.triage.description import describe_failure
 from pytest_gpuenv.triage.ledger import Ledger

@@ -1,7 +1,5 @@
 """The fresh pytest of a restart. It collects as its parent did, and runs what it is told to."""
 
-from __future__ import annotations
-
 import sys
 import time
 import warnings
@@ -12,8 +10,8 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.process import RESTART_PLUGIN
 from pytest_gpuenv.hooks.restart.link import POLL_SECONDS, identity
+from pytest_gpuenv.hooks.shared.process import RESTART_PLUGIN
 from pytest_gpuenv.probe.processes import is_running, tie_to_parent
 from pytest_gpuenv.probe.protocol import Journal
 

@@ -1,7 +1,5 @@
 """The line between a poisoned pytest and the fresh one that runs its tests."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import signal
@@ -15,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.shared import Process
 from pytest_gpuenv.probe.processes import describe_exit
 from pytest_gpuenv.probe.protocol import Journal, python_command
 

@@ -1,7 +1,5 @@
 """After a poisoning, has a fresh pytest run each remaining test, and replays its reports."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from dataclasses import dataclass
@@ -11,11 +9,8 @@ import pytest
 
 from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.attachments import attach, attached, died_in
-from pytest_gpuenv.hooks.checks import Checks
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.process import Process
 from pytest_gpuenv.hooks.restart.link import ChildDied, Link, identity
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Outbox, Process, Shield
 from pytest_gpuenv.hooks.watches.poison import ContextHealth
 from pytest_gpuenv.model import USABLE, Failure
 from pytest_gpuenv.probe.needs import has_exclusive_gpu, has_mps

@@ -1,7 +1,5 @@
 """Before a restart, ends every fixture with the culprit, so that none exists twice."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 
 import pytest

@@ -1,7 +1,5 @@
 """Remembers what initialised CUDA in this process, for a test that then fails after a fork."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -10,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuenv.cuda.own_context import OwnContext
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.compat import conftest_of
+from pytest_gpuenv.hooks.shared import Checks
 from pytest_gpuenv.triage.measurements import Observation
 
 _A_HOOK = "a plugin or a conftest's hook"

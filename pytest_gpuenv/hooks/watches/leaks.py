@@ -12,8 +12,7 @@ import pytest
 
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.frameworks import FRAMEWORKS, meters
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Outbox, Shield
 from pytest_gpuenv.hooks.watches.poison import ContextHealth
 from pytest_gpuenv.model import Leak
 from pytest_gpuenv.triage.ledger import Update

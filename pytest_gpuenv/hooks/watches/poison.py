@@ -1,7 +1,5 @@
 """Asks the driver, after each test, whether a kernel has ruined this process's context."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +9,7 @@ import pytest
 from pytest_gpuenv.cuda.driver import NOT_READY, cause_of
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.hooks.attachments import POISONING, attach
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Outbox, Shield
 from pytest_gpuenv.triage.ledger import Update
 from pytest_gpuenv.triage.measurements import Poisoning
 

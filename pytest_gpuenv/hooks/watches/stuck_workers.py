@@ -1,7 +1,5 @@
 """Checks the driver for an xdist controller whose workers are slow to finish collecting."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import pytest

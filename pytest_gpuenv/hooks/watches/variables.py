@@ -1,7 +1,5 @@
 """Keeps a variable that one module sets on import from passing for the machine's fault."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Generator
 from pathlib import Path
@@ -9,9 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.compat import conftest_of
-from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.shared import Checks, Outbox
 from pytest_gpuenv.model import USABLE
 from pytest_gpuenv.preflight.assessment import Assessment
 from pytest_gpuenv.probe.environment import probe_variables, reported_variables

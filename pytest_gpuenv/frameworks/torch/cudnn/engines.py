@@ -4,8 +4,6 @@ torch's RPATH settles which cuDNN loads. But cuDNN 9 opens its engines by name a
 from a file that has a RUNPATH, and ``LD_LIBRARY_PATH`` comes before that.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """cuDNN's version, and the parts that it loads only at first use."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Explains a cuDNN that cannot make a handle on a GPU that otherwise works."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from pytest_gpuenv.cuda.devices import is_low

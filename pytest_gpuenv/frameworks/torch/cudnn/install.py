@@ -1,7 +1,5 @@
 """cuDNN's install, as torch loads it or by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

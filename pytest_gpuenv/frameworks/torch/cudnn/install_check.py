@@ -1,7 +1,5 @@
 """cuDNN loads with all its parts, and is a version that torch accepts."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

@@ -1,7 +1,5 @@
 """Finds and loads cuDNN where no CUDA build of torch has chosen one."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

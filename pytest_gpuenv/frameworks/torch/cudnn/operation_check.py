@@ -1,7 +1,5 @@
 """The ``cudnn`` check: a convolution through torch, or else a handle from the library."""
 
-from __future__ import annotations
-
 from ctypes import CDLL, byref, c_char_p, c_size_t, c_void_p, create_string_buffer
 
 from pytest_gpuenv.checks import CheckFailed, CheckInconclusive, Probe

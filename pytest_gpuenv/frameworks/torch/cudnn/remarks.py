@@ -1,7 +1,5 @@
 """Says which cuDNN was loaded, and clears the copies that play no part."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The options and their ini twins, validated once."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Collection, Mapping

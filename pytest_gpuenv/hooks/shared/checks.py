@@ -1,7 +1,5 @@
 """Runs this process's checks, and sends their results to the ledger."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -9,9 +7,9 @@ from dataclasses import dataclass, replace
 import pytest
 
 from pytest_gpuenv.checks import Check
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.process import Process
-from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shared.outbox import Outbox
+from pytest_gpuenv.hooks.shared.process import Process
+from pytest_gpuenv.hooks.shared.settings import Settings
 from pytest_gpuenv.knowledge import Catalog
 from pytest_gpuenv.preflight.assessment import Assessment
 from pytest_gpuenv.preflight.prober import Prober

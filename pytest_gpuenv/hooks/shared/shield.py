@@ -1,7 +1,5 @@
 """Keeps a fault of the plugin's own from the tests: it is reported once, and they run as usual."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections.abc import Iterator
@@ -12,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_gpuenv.hooks.outbox import Outbox
+from pytest_gpuenv.hooks.shared.outbox import Outbox
 from pytest_gpuenv.triage.ledger import Update
 
 

@@ -1,14 +1,12 @@
 """Brings what a process has found to the ledger, which may be in another process."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
 
 from pytest_gpuenv.hooks.attachments import attach, attached
-from pytest_gpuenv.hooks.process import Process
+from pytest_gpuenv.hooks.shared.process import Process
 from pytest_gpuenv.triage.ledger import Ledger, Update
 
 

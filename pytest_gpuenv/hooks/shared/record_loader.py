@@ -1,14 +1,12 @@
 """Loads the records that the options and the hooks name."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from pytest_gpuenv.hooks.settings import Settings
+from pytest_gpuenv.hooks.shared.settings import Settings
 from pytest_gpuenv.knowledge import RecordError, load_catalog
 from pytest_gpuenv.triage.records import Records
 

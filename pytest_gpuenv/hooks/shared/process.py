@@ -1,7 +1,5 @@
 """This pytest process's place in the run, and what it started with."""
 
-from __future__ import annotations
-
 import os
 import platform
 import sys
