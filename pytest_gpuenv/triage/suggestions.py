@@ -3,8 +3,6 @@
 A line that also covers a CPU test would have it skipped, so one such test refutes it.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Counts the tests that ran, those that used a GPU, and those that the suite itself skipped."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from dataclasses import dataclass, field

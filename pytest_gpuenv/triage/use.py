@@ -1,7 +1,5 @@
 """Tells from two readings of a process whether it used a GPU between them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

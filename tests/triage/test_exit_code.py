@@ -7,9 +7,10 @@ import pytest
 from pytest_gpuenv.model import Failure, Gated
 from pytest_gpuenv.triage import exit_code as codes
 from pytest_gpuenv.triage.ledger import Ledger, Update
+from pytest_gpuenv.triage.tally import Phase, Tally
 
 EVENTS = {
-    "ran": lambda ledger: setattr(ledger, "tests_run", 1),
+    "ran": lambda ledger: ledger.tally.add(Phase("test_it", "call", "passed")),
     "bug": lambda ledger: ledger.add_failure(Failure("bug", "call")),
     "machine": lambda ledger: ledger.add_failure(Failure("gpu", "call", measured=True)),
     "gated": lambda ledger: ledger.add_gated(Gated("test_it.py", "skip", "no-driver")),
@@ -23,7 +24,7 @@ EVENTS = {
 
 
 def exit_code(status, events):
-    ledger = Ledger()
+    ledger = Ledger(Tally())
     for event in events:
         EVENTS[event](ledger)
     return codes.exit_code(status, ledger, "required" in events, "selective" in events)

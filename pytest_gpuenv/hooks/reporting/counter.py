@@ -1,7 +1,5 @@
 """Reads every report into the tally."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import pytest
