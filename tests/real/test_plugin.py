@@ -18,7 +18,7 @@ BOTH = """
     def test_on(device): torch.ones(1, device=device)
 """
 # This one of dask's tests uses no GPU, and takes longer than all the rest together.
-NO_POOL = "-k 'not (processes and numpy)'"
+NO_POOL = ("-k", "not (processes and numpy)")
 GPU_TESTS = ["test_any", "test_cudnn", "test_cupy", "test_on[cuda]"]
 
 
@@ -124,15 +124,16 @@ def test_cupy_13_is_not_gated_where_torch_has_loaded_its_libraries(suite, cuda12
 def test_dasks_own_suite_unedited(suite, sound):
     core, random = (sound.site / f"dask/array/tests/test_cupy_{n}.py" for n in ("core", "random"))
     # Under tox these files lie inside this project, whose own settings pytest would find.
-    suite.env["PYTEST_ADDOPTS"] = f"-c pytest.ini --tb=no {NO_POOL}"
+    suite.env["PYTEST_ADDOPTS"] = "-c pytest.ini --tb=no"
     assert suite.run(core, reports=False).code == 2
-    assert "21 failed, 16 passed" in suite.run(random, reports=False).output
+    assert "21 failed, 16 passed" in suite.run(random, *NO_POOL, reports=False).output
     outcome = suite.preflight(core, random)
     assert (outcome.code, set(outcome.tests.values())) == (0, {"skipped"})
     assert [finding["cause"] for finding in outcome.report["findings"]] == ["no-driver"]
     assert suite.preflight(core).code == 0
     assert (
-        "16 passed, 1 deselected, 21 xfailed" in suite.preflight(random, "--gpu-policy=try").output
+        "16 passed, 1 deselected, 21 xfailed"
+        in suite.preflight(random, *NO_POOL, "--gpu-policy=try").output
     )
     suite.machine(segfault="cuInit")
     assert suite.preflight(core, random).code == 0
@@ -140,8 +141,8 @@ def test_dasks_own_suite_unedited(suite, sound):
 
 def test_try_excuses_the_same_in_a_checkout_as_in_an_install(suite, sound):
     shutil.copytree(sound.site / "dask", suite.folder / "dask")
-    suite.env["PYTEST_ADDOPTS"] = f"--tb=no {NO_POOL}"
-    outcome = suite.preflight("dask/array/tests/test_cupy_random.py", "--gpu-policy=try")
+    options = [*NO_POOL, "--tb=no", "--gpu-policy=try"]
+    outcome = suite.preflight("dask/array/tests/test_cupy_random.py", *options)
     assert "16 passed, 1 deselected, 21 xfailed" in outcome.output
 
 
