@@ -103,6 +103,17 @@ def test_the_probes_for_a_failure_are_not_the_suites_children(suite):
     assert (uses(outcome), outcome.report["run"]["gpu_tests_run"]) == ({"test_it": "not-seen"}, 0)
 
 
+def test_a_unittest_case_that_fails_on_the_gpu_is_seen(suite):
+    suite.machine()
+    suite.install(torch=True)
+    suite.write(f"""
+        import torch, unittest
+        class TestIt(unittest.TestCase):
+            def test_it(self): {WORK["torch"]}; self.fail()
+    """)
+    assert uses(suite.preflight()) == {"test_it": "seen"}
+
+
 def test_a_short_count_says_why(suite):
     suite.machine()
     suite.write("""

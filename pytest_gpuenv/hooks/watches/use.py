@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -15,8 +15,6 @@ from pytest_gpuenv.model import Use
 from pytest_gpuenv.probe.own_children import ended_children, has_children
 from pytest_gpuenv.triage.ledger import Update
 from pytest_gpuenv.triage.use import UseReading, may_have_reached_a_gpu, stronger, use_between
-
-_NO_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
 
 
 @dataclass(eq=False)
@@ -57,12 +55,13 @@ class UseWatch:
     def pytest_runtest_makereport(
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        has_failed = call.excinfo is not None and not call.excinfo.errisinstance(_NO_FAILURES)
-        if has_failed or call.when == "teardown":
+        if call.when == "teardown":
             self._account(is_the_tests=True)
+        ended = ended_children()
         report = yield
-        if has_failed or report.failed:
-            self._read()  # The probes that a failure calls for are not the suite's children.
+        if call.excinfo and self._last and self._last.ended_children == ended:
+            # The probes that a failure calls for are not the suite's children.
+            self._last = replace(self._last, ended_children=ended_children())
         if call.when == "teardown":
             setattr(report, USE, self._use)
             if self.outbox.process.in_forked_test:
