@@ -134,3 +134,25 @@ def test_a_cudnn_that_cannot_start_beside_a_working_torch(suite):
         assert "too little memory; a missing driver or GPU (a kernel ran); a wrong or" in text
     for ruled_out in ("Reinstall the cuDNN", "Compare the CUDA", "Free GPU memory", "Likely:"):
         assert ruled_out not in note + summary + str(finding["fixes"])
+
+
+def test_use_is_seen_by_both_frameworks_own_counters(suite):
+    suite.torch_machine(cupy=True, devices=2)
+    suite.write("""
+        import cupy, torch
+        def test_asks(): assert torch.cuda.is_available()
+        def test_torch(): torch.empty(4, device="cuda")
+        def test_cpu(): torch.ones(4).sum()
+        def test_from_the_cache(): torch.empty(4, device="cuda")
+        def test_second_gpu(): torch.empty(4, device="cuda:1")
+        def test_cupy(): cupy.empty(4)
+        def test_from_the_pool(): cupy.empty(4)
+        @pytest.mark.gpu
+        def test_resets(): torch.cuda.reset_accumulated_memory_stats()
+    """)
+    tests = suite.run().report["gpu_tests"]
+    seen = ["torch", "from_the_cache", "second_gpu", "cupy", "from_the_pool"]
+    assert {test["nodeid"].partition("::test_")[2]: test["use"] for test in tests} == {
+        **dict.fromkeys(seen, "seen"),
+        "resets": "unknown",
+    }
