@@ -110,6 +110,7 @@ class Failure(Value):
     context. ``measured`` says that a measurement, not the text alone, puts it on the machine.
     ``message`` is the line that matched, and ``fix`` the first workaround that fits.
     ``poisoned`` says that the driver showed this very test to have ruined the context.
+    ``observed`` is a measurement that says more than the message does.
     """
 
     nodeid: str
@@ -122,6 +123,8 @@ class Failure(Value):
     fix: str = ""
     host: str = ""
     poisoned: bool = False
+    observed: str = ""
+    subtest: bool = False
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,9 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the JSON report")
     parser.add_argument(
+        "-v", "--verbose", action="store_true", help="also list the libraries that were loaded"
+    )
+    parser.add_argument(
         "--no-device", action="store_true", help="check only the install, as on a build machine"
     )
     parser.add_argument(
@@ -66,14 +69,14 @@ def _run(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         report = report_on(prober, ids, required, imports)
     except ProbeError as error:
         parser.exit(1, f"gpuenv: nothing was checked: {error}\n")
+    results = {check.id: check for check in report.checks}
+    holds = not find_obstacles(required, results) if required else None
     if arguments.json:
         print(json_text(report).rstrip())
     else:
-        print(*(line.text for line in check_report(report, page_width())), sep="\n")
-    if required:
-        usable = not find_obstacles(required, {check.id: check for check in report.checks})
-    else:
-        usable = report.verdict == "ok"
+        lines = check_report(report, page_width(), holds, arguments.verbose)
+        print(*(line.text for line in lines), sep="\n")
+    usable = report.verdict == "ok" if holds is None else holds
     return 0 if usable else EXIT_UNAVAILABLE
 
 

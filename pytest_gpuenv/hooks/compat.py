@@ -73,6 +73,11 @@ def further_errors(item: pytest.Item) -> list[BaseException]:
     return [excinfo.value for excinfo in getattr(item, "_excinfo", None) or ()]
 
 
+def is_subtest(report: pytest.TestReport | pytest.CollectReport) -> bool:
+    """pytest 9 and pytest-subtests each have a class of their own for such a report."""
+    return type(report).__name__.lower() == "subtestreport"
+
+
 def record_in_junit(config: pytest.Config, nodeid: str | None, name: str, value: str) -> None:
     """Add an attribute to a test's element or, with no test, a property to the suite's."""
     xml = config.stash.get(xml_key, None)

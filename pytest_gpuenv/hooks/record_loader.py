@@ -36,4 +36,21 @@ class RecordLoader:
         extra = [entry for answer in answers for entry in answer]
         paths = [Path(entry) for entry in extra if isinstance(entry, str | os.PathLike)]
         data = [entry for entry in extra if not isinstance(entry, str | os.PathLike)]
-        return Records(load_catalog([*paths, *self.settings.records], data), self.settings.locale)
+        catalog = load_catalog([*paths, *self.settings.records], data, _options_on(self.settings))
+        return Records(catalog, self.settings.locale)
+
+
+def _options_on(settings: Settings) -> set[str]:
+    """As a record's advice would spell them, whether an option or its ini twin set them."""
+    options = {
+        "--gpu-preflight": settings.preflight,
+        f"--gpu-policy={settings.policy}": settings.preflight,
+        f"--gpu-timeout={settings.timeout:g}": True,
+        f"--gpu-on-poison={settings.on_poison}": settings.on_poison,
+        "--gpu-leaks": settings.leaks,
+        "--gpu-assign": settings.assign,
+        "--gpu-no-cache": not settings.cache,
+        "gpu_imports": settings.imports,
+        "gpu_init_first": settings.init_first,
+    }
+    return {option for option, is_on in options.items() if is_on}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 from pytest_gpuenv.knowledge.conditions import Evidence
 from pytest_gpuenv.knowledge.record import Entry, Record
 from pytest_gpuenv.model import Blame
+
+_REBOOT = re.compile(r"Reboot\b")
+_OPTION = re.compile(r"--gpu-\S+")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,12 @@ class Advice:
     caveat: str
     show_command: str
 
+    @property
+    def steps_to_try(self) -> list[Workaround]:
+        """Those known to apply, if any are. A reboot never goes before a milder step that may."""
+        decided = [step for step in self.workarounds if not step.condition]
+        return decided if decided and not _REBOOT.match(decided[0].action) else [*self.workarounds]
+
 
 def likely_candidate(record: Record, evidence: Evidence | None) -> Entry | None:
     """The first candidate whose condition holds. One without a condition is never decided."""
@@ -78,7 +88,7 @@ def make_advice(record: Record, evidence: Evidence | None, locale: str) -> Advic
             head, detail = entry.head.pick(locale), entry.detail.pick(locale)
             if holds is not False:
                 repeats = detail.replace("\n", " ") in (head, entry.head.default)
-                yield head, "" if repeats else detail, condition
+                yield head, "" if repeats or _is_this_run(detail, evidence) else detail, condition
 
     undecided = () if likely else fitting(record.candidates)
     links = {
@@ -100,6 +110,12 @@ def make_advice(record: Record, evidence: Evidence | None, locale: str) -> Advic
         caveat=_caveat(record, evidence) if evidence else "",
         show_command=_show_command(record),
     )
+
+
+def _is_this_run(command: str, evidence: Evidence | None) -> bool:
+    """Tell whether a pytest command only turns on what is on already."""
+    options = _OPTION.findall(command) if command.startswith("pytest ") else []
+    return bool(evidence and options and all(each in evidence.options for each in options))
 
 
 def _show_command(record: Record) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -52,9 +52,13 @@ class Match:
 
 
 class Catalog:
-    """The built-in records and a user's. Of two with one id, the later replaces the earlier."""
+    """The built-in records and a user's. Of two with one id, the later replaces the earlier.
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    ``options`` are those of the run that the advice is for, which it must not advise again.
+    """
+
+    def __init__(self, records: Iterable[Record] = (), options: Collection[str] = ()) -> None:
+        self._options = options
         self._users = {record.id: record for record in records}
         self._records = builtin_records() | self._users
 
@@ -80,8 +84,8 @@ class Catalog:
         self, id: str, facts: Mapping[str, object] | None = None, locale: str = "en", text: str = ""
     ) -> Advice | None:
         """The advice for a cause that was found by measuring. ``text`` is what the check said."""
-        record = self.get(id)
-        return make_advice(record, Evidence(facts or {}, text=text), locale) if record else None
+        record, evidence = self.get(id), Evidence(facts or {}, (), text, self._options)
+        return make_advice(record, evidence, locale) if record else None
 
     def match(
         self,
@@ -96,7 +100,8 @@ class Catalog:
         for id, hit in hits.items():
             known = {**_facts_in(hit.context), **(facts or {})}
             record = self._records[id]
-            match = self._match(record, hit, Evidence(known, hits, hit.context), locale)
+            evidence = Evidence(known, hits, hit.context, self._options)
+            match = self._match(record, hit, evidence, locale)
             rank = (
                 bool(match.advice.caveat),
                 record.builtin,
@@ -142,13 +147,13 @@ def _merge(matches: Iterable[Match]) -> list[Match]:
     return list(merged.values())
 
 
-def load_catalog(paths: Sequence[Path] = (), extra: Sequence[Mapping[str, Any]] = ()) -> Catalog:
+def load_catalog(paths: Sequence[Path] = (), extra: Sequence[Mapping[str, Any]] = (), options: Collection[str] = ()) -> Catalog:
     """The built-in records, those in ``paths`` (files or folders), and those given as data."""
     files = [file for path in paths for file in record_files(Path(path))]
     records = [record for file in files for record in read_records(file)]
     for number, data in enumerate(extra, 1):
         records.append(parse_record(data, f"pytest_gpuenv_records, record {number}"))
-    return Catalog(records)
+    return Catalog(records, options)
 
 
 def explain(text: str | bytes) -> list[Match]:

@@ -25,7 +25,11 @@ FLAGS = {
     "gpu_too_old": ("the GPU is too old for the build", "the GPU is not too old"),
     "memory_low": ("GPU memory is low", "GPU memory is not low"),
     "forked_after_init": ("a fork came after CUDA started", "no fork came after CUDA started"),
+    "checked": ("the checks have run", "the checks have not run"),
+    "driver_fits": ("the driver's CUDA is at least the build's", "the driver may be too old"),
 }
+# These say what was measured, so they are false where nothing was.
+_FALSE_UNLESS_KNOWN = ("checked", "driver_fits")
 NUMBERS = {
     "driver_cuda": "the driver's CUDA",
     "device_count": "the number of GPUs",
@@ -61,6 +65,7 @@ _TERM = re.compile(
     r"""(?P<not>not\s+)?
         (?: text:/(?P<text>.+?)/
           | seen:(?P<seen>\S+)
+          | option:(?P<option>\S+)
           | (?P<fact>\w+) (?:\s*(?P<op>[=!<>]=|[<>])\s*["']?(?P<value>[\w.-]+)["']?)?
         ) (?:\s+(?P<joint>and|or)\s+(?=\S)|\Z)""",
     re.VERBOSE,
@@ -69,11 +74,15 @@ _TERM = re.compile(
 
 @dataclass(frozen=True)
 class Evidence:
-    """What conditions are decided on: facts, the causes that matched, and the text at the hit."""
+    """What conditions are decided on: facts, the causes that matched, and the text at the hit.
+
+    ``options`` are the plugin's that are on, such as ``--gpu-assign`` or ``--gpu-policy=try``.
+    """
 
     facts: Mapping[str, object] = field(default_factory=dict)
     seen: Collection[str] = ()
     text: str = ""
+    options: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -93,9 +102,11 @@ class Term:
             return self.pattern.search(evidence.text) is not None
         if self.fact == "seen":
             return self.value in evidence.seen
+        if self.fact == "option":
+            return self.value in evidence.options
         known = evidence.facts.get(self.fact)
         if known is None:
-            return None
+            return False if self.fact in _FALSE_UNLESS_KNOWN else None
         if not self.op:
             return bool(known)
         if self.fact in CHOICES:
@@ -115,6 +126,8 @@ class Term:
             return f"the error's wording {'allows' if self.negated else 'suggests'} this"
         if self.fact == "seen":
             return f"{self.value} {'did not occur' if self.negated else 'occurred too'}"
+        if self.fact == "option":
+            return f"{self.value} is {'off' if self.negated else 'on'}"
         if self.fact in FLAGS:
             return FLAGS[self.fact][self.negated]
         if self.fact in CHOICES:
@@ -181,8 +194,9 @@ def _term(found: re.Match[str], make_pattern: Callable[[str], Pattern]) -> Term 
     negated = bool(found["not"])
     if found["text"]:
         return Term("text", negated, pattern=make_pattern(found["text"]))
-    if found["seen"]:
-        return Term("seen", negated, value=found["seen"])
+    for kind in ("seen", "option"):
+        if found[kind]:
+            return Term(kind, negated, value=found[kind])
     fact, op, value = found["fact"].lower(), found["op"] or "", (found["value"] or "").lower()
     fact = "torch" if fact == "pytorch" else fact
     if fact in FLAGS and op in ("==", "!=") and value in ("true", "false"):

@@ -19,7 +19,7 @@ from pytest_gpuenv.knowledge.record import Record, RecordError
 from pytest_gpuenv.text import one_line
 
 _FACT_NAMES = "|".join(name for name in (*FLAGS, *NUMBERS, *CHOICES) if "_" in name)
-_MEANT_AS_TEST = re.compile(rf"[=!<>]=|[<>]|\b(?:seen|text):|\b(?:{_FACT_NAMES})\b|^\w+_\w+$")
+_MEANT_AS_TEST = re.compile(rf"[=!<>]=|[<>]|\b(?:seen|text|option):|\b(?:{_FACT_NAMES})\b|^\w+_\w+$")
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """GitHub Actions annotations: one for each cause, however many tests it touched."""
 
-from pytest_gpuenv.model import Report
+from pytest_gpuenv.model import Report, Run
 from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import UNMET, Group
-from pytest_gpuenv.output.summary import died, summarize
+from pytest_gpuenv.output.summary import died, summarize, too_few
 from pytest_gpuenv.output.topics import fallbacks, unmet
 from pytest_gpuenv.text import clip, count, printable, some
 
@@ -19,20 +19,21 @@ def annotations(report: Report) -> list[str]:
     for text in unmet(report).items:
         cause = next((cause for cause, group in groups.items() if _explains(group, text)), UNMET)
         required.setdefault(cause, []).append(f"Unmet: {clip(text, 400)}")
+    if lines := too_few(run := report.run or Run()):
+        required[UNMET] = [*lines, *(clip(text, 200) for text in run.shortfall), *required.get(UNMET, [])]
 
     commands = []
     if died(report.run):
-        commands.append(_command("error", "the run died", list(summary.facts)))
+        commands.append(_command("error", "the run died", [summary.headline]))
     if UNMET in required and UNMET not in groups:
         commands.append(_command("error", UNMET, required[UNMET][:_ITEMS_LISTED]))
     for cause, group in groups.items():
-        if group.all_failures or cause in required:
+        if group.failures or cause in required:
             level = "error"
         else:
-            level = "notice" if _merely_absent(group, report) else "warning"
+            level = "notice" if group.is_absence else "warning"
         lines = required.get(cause, [])[:_ITEMS_LISTED]
-        if not any(group.reason in text for text in lines):
-            lines.append(clip(group.reason, 400))
+        lines += [reason for reason in group.reasons[1] if reason not in "\n".join(lines)]
         lines += _describe(group)
         title = clip(cause, 60) + (f" ({group.counts})" if group.counts else "")
         if more := show_command(cause):
@@ -49,14 +50,10 @@ def _explains(group: Group, requirement: str) -> bool:
     return any(text in requirement for text in (f"[{group.cause}]", *reasons))
 
 
-def _merely_absent(group: Group, report: Report) -> bool:
-    statuses = {check.status for check in report.checks if check.cause == group.cause}
-    return statuses - {"blocked"} == {"absent"} or group.cause == UNMET
-
-
 def _describe(group: Group) -> list[str]:
-    where = f" on {some(group.hosts)}" if group.hosts else ""
-    lines = [f"Blame: {group.blame}{where}"]
+    lines = [f"Blame: {group.blame}"] if group.blame else []
+    if group.hosts:
+        lines.append(f"On {some(group.hosts)}")
     for culprit, victims in group.culprits[:_ITEMS_LISTED]:
         lines.append(f"{count(victims, 'test')} failed after {clip(culprit, 200)} broke CUDA")
     if fix := group.fix:

@@ -1,124 +1,119 @@
-"""A report's findings, gated tests and failures, gathered by cause."""
+"""A report's findings, gated tests, own skips and failures, gathered by cause."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
-from pytest_gpuenv.model import Blame, Failure, Finding, Fix, Gated, Report
-from pytest_gpuenv.text import count
-
-Party = Literal["code", "machine", "resources", "unknown", "earlier test"]
+from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
+from pytest_gpuenv.frameworks import OPERATIONS
+from pytest_gpuenv.model import (
+    BROKEN,
+    Blame,
+    Failure,
+    Finding,
+    Fix,
+    Gated,
+    Report,
+    SelfSkipped,
+)
+from pytest_gpuenv.output.machine import passed, status_of
+from pytest_gpuenv.text import clip, count
 
 POISONED = "poisoned-context"
 UNMET = "requirement-unmet"
 ORDINARY = "No known GPU cause"
-_EXAMPLES = 5
-_PARTIES: dict[Blame, Party] = {
-    "code": "code",
+CODE, UNCLEAR, EARLIER = "code", "unclear", "earlier test"
+PARTIES: dict[Blame, str] = {
+    "code": CODE,
     "environment": "machine",
     "resources": "resources",
-    "unknown": "unknown",
+    "unknown": UNCLEAR,
 }
-
-
-class Suspect(NamedTuple):
-    """Who must act, and whether more than an error's text says so."""
-
-    party: Party
-    proven: bool = True
-
-    def __str__(self) -> str:
-        if self.party == "unknown":
-            return "cannot tell"
-        return self.party if self.proven else f"likely {self.party}"
+_EXAMPLES = 5
+_REASONS = 5
 
 
 def is_text_only(failure: Failure) -> bool:
     return bool(failure.cause) and not (failure.measured or failure.poisoned or failure.after)
 
 
-def suspect_of(item: Failure | Finding) -> Suspect:
-    if isinstance(item, Finding):
-        return Suspect(_PARTIES[item.blame])
-    if item.after:
-        return Suspect("earlier test")
-    if item.cause is None:
-        return Suspect(_PARTIES[item.blame])
-    if item.measured and item.blame == "unknown":
-        return Suspect("machine")
-    return Suspect(_PARTIES[item.blame], not is_text_only(item))
+def blame_of(failure: Failure) -> str:
+    """Return who must act, after "likely" where only the error's text says so."""
+    if failure.after:
+        return EARLIER
+    if failure.blame == "unknown":
+        return "machine" if failure.measured else UNCLEAR
+    return "likely " * is_text_only(failure) + PARTIES[failure.blame]
 
 
 @dataclass
 class Group:
     """All that one cause did to a run. ``cause`` is None for the ordinary failures.
 
-    ``failures`` has one entry for each test. A test counts under the cause of its first
-    failure; where a later phase failed for another cause, it is in that group's ``later``.
+    ``is_absence`` says that nothing is broken: the machine only lacks something.
     """
 
     cause: str | None
     findings: list[Finding] = field(default_factory=list)
     gated: list[Gated] = field(default_factory=list)
+    self_skipped: list[SelfSkipped] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    later: list[Failure] = field(default_factory=list)
     several_hosts: bool = False
-
-    @property
-    def failed(self) -> int:
-        return len(self.failures)
-
-    @property
-    def skipped(self) -> int:
-        return sum(test.action == "skip" for test in self.gated)
-
-    @property
-    def xfailed(self) -> int:
-        return len(self.gated) - self.skipped
-
-    @property
-    def all_failures(self) -> list[Failure]:
-        return self.failures + self.later
+    is_absence: bool = False
 
     @property
     def counts(self) -> str:
-        """Such as ``3 failed, 40 skipped``. Empty for a finding that touched no test."""
-        numbers = {"failed": self.failed, "skipped": self.skipped, "xfailed": self.xfailed}
-        parts = [f"{number:,} {outcome}" for outcome, number in numbers.items() if number]
-        if self.later:
-            parts.append(f"{count(len(self.later), 'failed test')} failed again")
-        return ", ".join(parts)
+        """Such as ``3 failed, 40 skipped``, in pytest's words. Empty for a finding alone."""
+        failed = sum(failure.when == "call" for failure in self.failures)
+        errors, own = len(self.failures) - failed, len(self.self_skipped)
+        actions = Counter(test.action for test in self.gated)
+        numbers = {
+            "failed": failed,
+            "error" if errors == 1 else "errors": errors,
+            "skipped": actions["skip"],
+            "xfailed": actions["xfail"],
+            "skipped itself" if own == 1 else "skipped themselves": own,
+        }
+        return ", ".join(f"{number:,} {outcome}" for outcome, number in numbers.items() if number)
 
     @property
     def blame(self) -> str:
-        """Who must act, most often blamed first: one cause can have several owners."""
-        suspects = Counter(map(suspect_of, self.findings)) + Counter(
-            map(suspect_of, self.all_failures)
-        )
-        if len(suspects) > 1:
-            del suspects[Suspect("earlier test")]  # Victims add nothing to their culprit.
-        for party, proven in list(suspects):
-            if not proven and Suspect(party) in suspects:
-                suspects[Suspect(party)] += suspects.pop(Suspect(party, proven))
-        if not suspects:
-            return "earlier test" if self.cause == POISONED else "machine"
-        return ", ".join(str(suspect) for suspect, _ in suspects.most_common())
+        """Who must act, with numbers if there are several. An absence alone accuses nobody."""
+        measured = dict.fromkeys(PARTIES[finding.blame] for finding in self.findings)
+        blames = Counter(map(blame_of, self.failures))
+        if len(blames) > 1:
+            del blames[EARLIER]  # Victims add nothing to their culprit.
+        if len(blames) > 1:
+            return ", ".join(f"{number:,} {blame}" for blame, number in blames.most_common())
+        if blames:
+            return next(iter(blames))
+        if self.is_absence:
+            return ""
+        return ", ".join(measured) or (EARLIER if self.cause == POISONED else "machine")
 
     @property
-    def reason(self) -> str:
-        """What was measured, or else the line that matched."""
-        if self.cause is None:
-            return ""
-        reasons = [finding.reason for finding in self.findings]
-        reasons += [failure.message for failure in self._culprits_first()]
-        reasons += [test.reason.removesuffix(f" [{self.cause}]") for test in self.gated]
-        return next(filter(None, reasons), "")
+    def reasons(self) -> tuple[str, list[str]]:
+        """A label and its lines: what was measured, or else the line that matched."""
+        failures = self._culprits_first() if self.cause else []
+        if self.findings:
+            return "Why", _few([clip(finding.reason, 200) for finding in self.findings])
+        if observed := next(filter(None, (failure.observed for failure in failures)), ""):
+            return "Why", [clip(observed, 200)]
+        if message := next(filter(None, (failure.message for failure in failures)), ""):
+            # torch says how much memory was free only in its third sentence.
+            return "Error", [clip(message, 145 if self.cause == "out-of-memory" else 110)]
+        tally = Counter(test.reason.removesuffix(f" [{self.cause}]") for test in self.gated)
+        lines = [
+            clip(reason, 200) + f" ({count(number, 'test')})" * (len(tally) > 1)
+            for reason, number in tally.most_common()
+            if reason
+        ]
+        return "Why", _few(lines)
 
     @property
     def fix(self) -> Fix | None:
-        """The first fix for the finding that ``reason`` quotes, or else a record's."""
+        """The first fix for the first finding, or else a record's."""
         if self.findings and (fixes := self.findings[0].fixes):
             return next((fix for fix in fixes if fix.verified), fixes[0])
         return next((Fix(item.fix) for item in self._culprits_first() if item.fix), None)
@@ -129,22 +124,23 @@ class Group:
         if not self.several_hosts or self.cause is None:
             return []
         hosts = {item.host for item in self.findings} | {item.host for item in self.gated}
-        return sorted((hosts | {item.host for item in self.all_failures}) - {""})
+        return sorted((hosts | {item.host for item in self.failures}) - {""})
 
     @property
     def examples(self) -> list[str]:
         """A few node ids. Victims of poisoning are left out: their names say nothing."""
-        nodeids = [failure.nodeid for failure in self.all_failures if not failure.after]
+        nodeids = [failure.nodeid for failure in self.failures if not failure.after]
         nodeids += [test.nodeid for test in self.gated]
+        nodeids += [test.nodeid for test in self.self_skipped]
         return list(dict.fromkeys(filter(None, nodeids)))[:_EXAMPLES]
 
     @property
     def culprits(self) -> list[tuple[str, int]]:
         """The tests that poisoned the context, each with its number of victims."""
-        return Counter(item.after for item in self.all_failures if item.after).most_common()
+        return Counter(item.after for item in self.failures if item.after).most_common()
 
     def _culprits_first(self) -> list[Failure]:
-        return sorted(self.all_failures, key=lambda failure: failure.after is not None)
+        return sorted(self.failures, key=lambda failure: failure.after is not None)
 
 
 def groups_of(report: Report) -> list[Group]:
@@ -156,18 +152,49 @@ def groups_of(report: Report) -> list[Group]:
 
     def group(cause: str | None) -> Group:
         if cause not in groups:
-            groups[cause] = Group(cause, several_hosts=several_hosts)
+            is_absence = cause is not None and is_absent(cause, report)
+            groups[cause] = Group(cause, several_hosts=several_hosts, is_absence=is_absence)
         return groups[cause]
 
     for finding in report.findings:
         group(finding.cause).findings.append(finding)
     for test in {(test.host, test.nodeid): test for test in report.gated}.values():
         group(test.cause).gated.append(test)
-    seen: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    causes = {text: _cause_of_skip(text, report) for text in {s.reason for s in report.self_skipped}}
+    for skip in report.self_skipped:
+        if cause := causes[skip.reason]:
+            group(cause).self_skipped.append(skip)
     for failure in report.failures:
-        cause = failure.cause or (POISONED if failure.after else None)
-        causes = seen[failure.host, failure.nodeid]
-        if cause not in causes:
-            (group(cause).later if causes else group(cause).failures).append(failure)
-            causes.add(cause)
-    return sorted(groups.values(), key=lambda group: (-group.failed, -len(group.gated)))
+        group(failure.cause or (POISONED if failure.after else None)).failures.append(failure)
+    return sorted(
+        groups.values(),
+        key=lambda group: (-len(group.failures), -len(group.gated) - len(group.self_skipped)),
+    )
+
+
+def is_absent(cause: str, report: Report) -> bool:
+    statuses = {check.status for check in report.checks if check.cause == cause}
+    return statuses - {"blocked"} == {"absent"} or cause == UNMET
+
+
+def _cause_of_skip(reason: str, report: Report) -> str | None:
+    """Where some GPU work succeeds, a fault explains only the skips that name what it broke."""
+    working = passed(report)
+    nothing_works = not (working.intersection(OPERATIONS) or (report.run and report.run.gpu_tests_run))
+    for finding in sorted(report.findings, key=lambda finding: finding.check not in NVIDIA_ONLY):
+        subject = finding.check.removesuffix("-install")
+        if status_of(finding, report) not in {"absent", *BROKEN} or subject in working:
+            continue
+        if subject in NVIDIA_ONLY and nothing_works:
+            return finding.cause
+        is_general = nothing_works and finding.cause != "not-installed"
+        if subject in OPERATIONS and (is_general or subject in reason.lower()):
+            return finding.cause
+    return None
+
+
+def _few(lines: list[str]) -> list[str]:
+    lines = list(dict.fromkeys(filter(None, lines)))
+    if len(lines) > _REASONS + 1:
+        lines[_REASONS:] = [f"and {len(lines) - _REASONS:,} more reasons"]
+    return lines

@@ -11,8 +11,8 @@ from pytest_gpuenv.output.checks import tables_of
 from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import ORDINARY, Group, is_text_only
 from pytest_gpuenv.output.markup import code, prose, row
-from pytest_gpuenv.output.summary import Tone, summarize
-from pytest_gpuenv.output.topics import Topic, other_topics, unmet
+from pytest_gpuenv.output.summary import Row, Tone, summarize
+from pytest_gpuenv.output.topics import SUGGESTED, Topic, ini_lines, other_topics, unmet
 from pytest_gpuenv.text import clip, count, some
 
 # GitHub drops the whole of a step's summary if it is any larger.
@@ -46,17 +46,19 @@ def markdown(report: Report, limit: int = STEP_SUMMARY_LIMIT) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     """Yield pieces after any of which the document can end."""
     summary = summarize(report)
-    yield f"## {_SIGNS[summary.tone]}{summary.verdict} (gpuenv)\n"
-    yield f"\n{prose(' '.join(summary.facts))}\n"
+    yield f"## {_SIGNS[summary.tone]}GPU tests (gpuenv)\n"
+    yield from map(_summary_row, summary.rows)
     yield _topic(unmet(report))
+    groups = () if summary.is_normal else summary.groups
     header = "\n" + row("Cause", "Tests", "Blame", "First fix") + row(*[":--"] * 4)
-    for group in summary.groups:
+    for group in groups:
         yield header + _row(group)
         header = ""
     yield from map(_topic, other_topics(report))
-    if summary.groups:
-        yield "\n**Details**\n"
-    yield from map(_details, summary.groups)
+    if suggested := "\n".join(ini_lines(report)):
+        # No line can end the block: each is indented by four, or ends in "=".
+        yield f"\n{SUGGESTED}\n\n```ini\n{suggested}\n```\n"
+    yield from map(_details, groups)
     for hosts, rows in tables_of(report):
         table = row("Check", "Status", "Time", "Result") + row("---", "---", "--:", "---")
         for check in rows:
@@ -70,10 +72,17 @@ def _blocks(report: Report) -> Iterator[str]:
         yield _fold("Environment", _bullets([code(clip(text, 2000)) for text in variables], 50))
 
 
+def _summary_row(each: Row) -> str:
+    label = f"**{each.label}:** " if each.label else ""
+    details = _bullets([prose(text) for text in each.details])
+    return f"\n{label}{prose(each.text)}\n" + (details and f"\n{details}")
+
+
 def _row(group: Group) -> str:
-    blame = f"**{group.blame}**" + (f" on {prose(some(group.hosts))}" if group.hosts else "")
+    where = f" on {prose(some(group.hosts))}" if group.hosts else ""
+    blame = ((group.blame and f"**{group.blame}**") + where).strip()
     # A narrow column would otherwise part each number from its word.
-    tests = re.sub(r"(?<=\d) ", "&nbsp;", group.counts).replace(", ", "<br>") or "none"
+    tests = re.sub(r"(?<=\d) ", "&nbsp;", group.counts).replace(", ", "<br>")
     if group.cause is None:
         return row(f"**{ORDINARY}**", tests, blame, "Read their tracebacks in the log.")
     if fix := group.fix:
@@ -81,8 +90,7 @@ def _row(group: Group) -> str:
     else:
         advice = f"See {code(command)}." if (command := show_command(group.cause)) else ""
     cause = f"**{prose(clip(group.cause, 60))}**"
-    if group.reason:
-        cause += f"<br>{prose(clip(group.reason, 120))}"
+    cause += "".join(f"<br>{prose(reason)}" for reason in group.reasons[1])
     for culprit, victims in group.culprits[:1]:
         cause += f"<br>{count(victims, 'test')} failed after {code(clip(culprit, 200))}"
     return row(cause, tests, blame, advice)
@@ -96,8 +104,8 @@ def _fix(fix: Fix, limit: int) -> str:
 
 def _details(group: Group) -> str:
     parts = [_finding(finding, group.several_hosts) for finding in group.findings[:_ITEMS_LISTED]]
-    if group.reason and not group.findings:
-        parts.append(f"{prose(clip(group.reason, 600))}\n")
+    if message := next(filter(None, (failure.message for failure in group.failures)), ""):
+        parts.append(f"{prose(clip(message, 600))}\n")
     if group.cause and _text_only(group):
         parts.append("Matched by the error's text: no measurement confirms the blame.\n")
     if group.culprits:
@@ -118,7 +126,7 @@ def _details(group: Group) -> str:
 
 
 def _text_only(group: Group) -> bool:
-    return not group.findings and set(map(is_text_only, group.all_failures)) == {True}
+    return not group.findings and set(map(is_text_only, group.failures)) == {True}
 
 
 def _finding(finding: Finding, several_hosts: bool) -> str:

@@ -1,65 +1,65 @@
-"""The one summary that every output shows: who must act, and a group for each cause."""
+"""The one summary that every output shows: fixed rows, and a group for each cause."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
-from pytest_gpuenv.frameworks import OPERATIONS
-from pytest_gpuenv.model import BROKEN, Report, Run
-from pytest_gpuenv.output.groups import (
-    POISONED,
-    UNMET,
-    Group,
-    Party,
-    Suspect,
-    groups_of,
-    is_text_only,
-    suspect_of,
-)
-from pytest_gpuenv.text import clip, count, some
+from pytest_gpuenv.model import BROKEN, CheckResult, Failure, Report, Run
+from pytest_gpuenv.output.groups import CODE, UNCLEAR, Group, blame_of, groups_of
+from pytest_gpuenv.output.machine import machine_state, missing_gpu, passed, why_no_gpu
+from pytest_gpuenv.text import clip, count
+from pytest_gpuenv.triage.consequences import MACHINE_CAUSES
 
 Tone = Literal["plain", "good", "warn", "bad"]
 
-_NO_GPU = "No GPU here"
-_ON_DEVICE = ("device", *OPERATIONS)
-_NOT_PASSED = ((BROKEN, "Broken"), ({"absent"}, "Absent"), ({"inconclusive"}, "Inconclusive"))
-_PARTY_NAMES: dict[Party, str] = {
-    "code": "the code",
-    "machine": "the machine",
-    "resources": "resources",
-    "unknown": "something unknown",
-}
-_VERDICTS = {
-    Suspect("code"): "Look at the code",
-    Suspect("code", proven=False): "Likely the code",
-    Suspect("machine"): "Fix the machine",
-    Suspect("machine", proven=False): "Likely the machine",
-    Suspect("resources"): "Short of resources",
-    Suspect("resources", proven=False): "Likely short of resources",
-    Suspect("earlier test"): "Look at the test that broke the CUDA context",
-}
+TOO_FEW = "Too few GPU tests:"
+_TONES: tuple[Tone, ...] = ("plain", "good", "warn", "bad")
+_DETAILS_LISTED = 5
+
+
+class Row(NamedTuple):
+    """A row with no ``label`` is a sentence. ``details`` go below it, a line each."""
+
+    label: str
+    text: str
+    tone: Tone
+    details: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Summary:
-    """``verdict`` is a few words, never users' text; ``facts`` are the sentences behind it."""
+    """Where ``is_normal``, the one row has said all that the groups would."""
 
-    verdict: str
-    facts: tuple[str, ...]
-    tone: Tone
+    rows: tuple[Row, ...]
     groups: tuple[Group, ...]
+    tone: Tone
+    is_normal: bool = False
 
     @property
     def headline(self) -> str:
-        return " ".join((f"{self.verdict}.", *self.facts))
+        """All the rows on one line."""
+        rows = (f"{row.label}: {row.text}." if row.label else row.text for row in self.rows)
+        return " ".join(rows)
 
 
 def summarize(report: Report) -> Summary:
-    groups = groups_of(report)
-    facts = [*_ending(report.run), *_failures(groups), *_checks(report), *_tests(report, groups)]
-    return Summary(_verdict(report, groups), tuple(facts), _tone(report, groups), tuple(groups))
+    run, groups = report.run or Run(), tuple(groups_of(report))
+    if line := _without_a_gpu(report, run):
+        tone: Tone = "bad" if report.failures else "warn"
+        return Summary((Row("", line, tone),), groups, tone, is_normal=True)
+    rows = (
+        Row("Machine", machine_state(report), _machine_tone(report)),
+        _tests(report, run),
+        _failures(report),
+        *_ending(report, run),
+        *(Row("", text, "bad", _shortfall(run)) for text in too_few(run)),
+    )
+    tones = [row.tone for row in rows]
+    tones += ["bad"] if run.unmet else []
+    tones += ["warn"] if groups or report.fallbacks or report.leaks else []
+    return Summary(rows, groups, max(tones, key=_TONES.index))
 
 
 def died(run: Run | None) -> bool:
@@ -67,167 +67,118 @@ def died(run: Run | None) -> bool:
     return run is not None and run.ending in ("running", "died")
 
 
-def _verdict(report: Report, groups: list[Group]) -> str:
-    run = report.run or Run()
-    suspects = {suspect_of(failure) for failure in report.failures} | _check_suspects(report)
-    if len(suspects) > 1:
-        suspects.discard(Suspect("earlier test"))  # Victims add nothing to their culprit.
-    parties: set[Party] = {suspect.party for suspect in suspects}
-    if died(run):
-        # Whatever else is wrong, nothing shows that it is what killed the process.
-        return "The run died"
-    if run.unmet and parties == {"code"} and report.verdict == "absent":
-        return _mixed({*suspects, Suspect("machine")})
-    if len(parties) > 1:
-        return _mixed(suspects)
-    if parties == {"unknown"}:
-        return "Cannot tell who must act"
-    if suspects:
-        suspect = max(suspects, key=lambda suspect: suspect.proven)
-        lacks_gpu = suspect == Suspect("machine") and report.verdict == "absent" and _no_gpu(report)
-        return _NO_GPU if lacks_gpu else _VERDICTS[suspect]
-    if run.ending == "conftest-error":
-        return "Look at the conftest's error"
-    if run.ending == "interrupted":
-        return "No verdict"
-    if report.verdict == "absent" and _no_gpu(report):
-        return _NO_GPU
-    if run.unmet or (report.run is None and any(group.cause == UNMET for group in groups)):
-        return "Requirement unmet"
-    if any(group.cause == POISONED for group in groups):
-        return _VERDICTS[Suspect("earlier test")]
-    if report.verdict == "absent" or report.gated:
-        return "This machine lacks something"
-    if report.findings or any(check.status in BROKEN for check in report.checks):
-        return "A check found a fault"
-    if report.fallbacks:
-        return "Work may have gone to the CPU"
-    if not any(check.status == "passed" for check in report.checks):
-        return "No verdict"
-    return "No GPU fault found"
+def too_few(run: Run) -> list[str]:
+    """Return the line of ``--gpu-min-tests``, if that is unmet."""
+    return [clip(text, 200) for text in run.unmet if text.startswith(TOO_FEW)][:1]
 
 
-def _mixed(suspects: set[Suspect]) -> str:
-    *names, last = (
-        name if Suspect(party) in suspects or party == "unknown" else f"likely {name}"
-        for party, name in _PARTY_NAMES.items()
-        if any(suspect.party == party for suspect in suspects)
-    )
-    return f"Mixed causes: {', '.join(names)} and {last}"
+def _without_a_gpu(report: Report, run: Run) -> str:
+    """Return the one line for a machine that has no GPU, unless there is more to say."""
+    absent = missing_gpu(report)
+    if absent is None or run.unmet or run.ending != "finished" or run.gpu_tests_run:
+        return ""
+    related = [failure for failure in report.failures if failure.cause or failure.blame != "code"]
+    if not all(_may_be_for_want_of_a_gpu(failure) for failure in related):
+        return ""
+    not_run = "; ".join(_not_run(report, "GPU test"))
+    if not related:
+        return f"No GPU ({why_no_gpu(absent)}): {not_run or 'no GPU test ran'}."
+    sentences = [f"No GPU here: {_failed_without(absent, related)}"]
+    if ordinary := len(report.failures) - len(related):
+        sentences.append(f"{ordinary:,} more failed with no known GPU cause.")
+    return " ".join([*sentences, f"{not_run}."] if not_run else sentences)
 
 
-def _check_suspects(report: Report) -> set[Suspect]:
-    """Who must act on the checks that broke. What is merely absent accuses nobody."""
-    if report.verdict != "broken":
-        return set()
-    absent = {(check.host, check.id) for check in report.checks if check.status == "absent"}
-    faults = [item for item in report.findings if (item.host, item.check) not in absent]
-    return {suspect_of(finding) for finding in faults} or {Suspect("machine")}
-
-
-def _no_gpu(report: Report) -> bool:
-    """Absent also covers a missing package, and one host of several."""
-    if any(check.status == "passed" for check in report.checks if check.id in _ON_DEVICE):
+def _may_be_for_want_of_a_gpu(failure: Failure) -> bool:
+    if failure.blame == "code" or failure.after:
         return False
-    # An AMD machine lacks NVIDIA's driver too, but gets no finding for it.
-    causes = {item.cause for item in report.findings} | {item.cause for item in report.gated}
-    return any(
-        check.status == "absent" and check.cause in causes - {UNMET}
-        for check in report.checks
-        if check.id in NVIDIA_ONLY
+    return failure.cause is None or failure.cause in MACHINE_CAUSES
+
+
+def _failed_without(absent: CheckResult, failures: list[Failure]) -> str:
+    def tests(number: int) -> str:
+        return count(number, "test") + " or subtests" * (has_subtests and number > 1)
+
+    has_subtests = any(failure.subtest for failure in failures)
+    thing = "a driver" if absent.cause == "no-driver" else "a visible device"
+    sure = sum(
+        failure.measured or (failure.cause == absent.cause and blame_of(failure) != UNCLEAR)
+        for failure in failures
     )
+    rest = len(failures) - sure
+    if not sure:
+        return f"{tests(rest)} failed without {thing}, and may also have a bug."
+    more = f" {rest:,} more failed without one, and may also have a bug." if rest else ""
+    return f"{tests(sure)} failed for want of {thing}.{more}"
 
 
-def _tone(report: Report, groups: list[Group]) -> Tone:
-    run = report.run or Run()
-    if report.failures or report.verdict == "broken" or run.unmet or died(run):
-        return "bad"
-    if run.ending == "conftest-error":
-        return "bad"
-    if groups or report.fallbacks or report.leaks or report.verdict == "absent":
-        return "warn"
-    if run.ending == "interrupted" or run.exit_code:
-        return "warn"
-    if not report.checks:
-        return "plain"
+def _machine_tone(report: Report) -> Tone:
     statuses = {check.status for check in report.checks}
-    sound = "passed" in statuses and statuses <= {"passed", "absent", "blocked"}
-    return "good" if sound and (report.run is None or run.gpu_tests_run) else "warn"
+    if report.verdict == "broken":
+        return "bad"
+    if report.verdict == "absent" or statuses & {*BROKEN, "inconclusive"}:
+        return "warn"
+    return "good" if passed(report) else "plain"
 
 
-def _ending(run: Run | None) -> list[str]:
-    if run is None:
-        return []
-    facts = []
+def _tests(report: Report, run: Run) -> Row:
+    if died(run):  # The counts are those of the last report written, not of the run.
+        return Row("GPU tests", "not known", "plain")
+    ran = f"{run.gpu_tests_run:,} ran"
+    if run.unmarked_gpu_tests_run:
+        ran += f", {run.unmarked_gpu_tests_run:,} of them unmarked"
+    tone: Tone = "good" if run.gpu_tests_run else "warn"
+    if not (report.checks or run.gpu_tests_run or run.shortfall or too_few(run)):
+        ran, tone = "not counted", "plain"
+    details = () if too_few(run) else _shortfall(run)
+    return Row("GPU tests", "; ".join([ran, *_not_run(report)]), tone, details)
+
+
+def _not_run(report: Report, noun: str = "") -> list[str]:
+    """The first part names the ``noun``."""
+    actions = Counter({(test.host, test.nodeid): test.action for test in report.gated}.values())
+    own = len(report.self_skipped)
+    numbers = {
+        "skipped": actions["skip"],
+        "xfailed": actions["xfail"],
+        "skipped itself" if own == 1 else "skipped themselves": own,
+    }
+    parts: list[str] = []
+    for outcome, number in numbers.items():
+        if number:
+            amount = count(number, noun) if noun and not parts else f"{number:,}"
+            parts.append(f"{amount} {outcome}")
+    return parts
+
+
+def _shortfall(run: Run) -> tuple[str, ...]:
+    return tuple(clip(text, 200) for text in run.shortfall[:_DETAILS_LISTED])
+
+
+def _failures(report: Report) -> Row:
+    """Each failed phase and subtest counts, as in pytest's last line."""
+    failures = report.failures
+    if not failures:
+        return Row("Failures", "none", "plain")
+    blames = Counter(
+        blame_of(failure) + " (measured)" * (failure.measured and blame_of(failure) != CODE)
+        for failure in failures
+    )
+    parts = ", ".join(f"{number:,} {blame}" for blame, number in blames.most_common())
+    own = {each.nodeid for each in failures if each.when == "call" and not each.subtest}
+    parents = {failure.nodeid for failure in failures if failure.subtest} - own
+    details = [f"pytest may also count {count(len(parents), 'test')} whose subtests failed"]
+    return Row("Failures", f"{len(failures):,}: {parts}", "bad", tuple(details if parents else ()))
+
+
+def _ending(report: Report, run: Run) -> list[Row]:
     if died(run):
         where = f"in {clip(run.running, 200)}" if run.running else "before the run ended"
-        facts.append(f"The process died {where}.")
-    elif run.ending == "conftest-error":
-        facts.append("A conftest failed to import.")
-    elif run.ending == "interrupted":
-        facts.append("The run was interrupted.")
-    if run.unmet:
-        verb = "does" if len(run.unmet) == 1 else "do"
-        facts.append(f"{count(len(run.unmet), 'requirement')} {verb} not hold.")
-    return facts
-
-
-def _failures(groups: list[Group]) -> list[str]:
-    failures = [failure for group in groups for failure in group.failures]
-    if not failures:
-        return []
-    total = count(len(failures), "failure")
-    if not any(group.cause for group in groups if group.all_failures):
-        return [f"{total} with no known GPU cause."]
-    guessed = sum(map(is_text_only, failures))
-    if guessed == len(failures):
-        return [f"{total}, matched by text alone."]
-    return [f"{total}, {guessed:,} matched by text alone." if guessed else f"{total}."]
-
-
-def _checks(report: Report) -> list[str]:
-    if not report.checks:
-        return ["Nothing was checked."]
-    several_hosts = len({check.host for check in report.checks} - {""}) > 1
-    facts = []
-    for statuses, label in _NOT_PASSED:
-        checks = [check for check in report.checks if check.status in statuses]
-        if label == "Absent":  # Many sound machines lack NVML.
-            checks = [check for check in checks if check.id != "nvml"]
-        if ids := list(dict.fromkeys(check.id for check in checks)):
-            hosts = sorted({check.host for check in checks} - {""})
-            where = f" on {some(hosts)}" if several_hosts and hosts else ""
-            facts.append(f"{label}: {some(ids)}{where}.")
-    if not facts and (passed := {c.id for c in report.checks if c.status == "passed"}):
-        despite = ", despite the findings" if report.findings else ""
-        facts.append(f"{count(len(passed), 'check')} passed{despite}.")
-    return facts
-
-
-def _tests(report: Report, groups: list[Group]) -> list[str]:
-    run = report.run
-    if run is None:
-        return []
-    gated = [
-        f"{number:,} {outcome}"
-        for outcome, number in (
-            ("skipped", sum(group.skipped for group in groups)),
-            ("xfailed", sum(group.xfailed for group in groups)),
-        )
-        if number
-    ]
-    rest = f"; {', '.join(gated)}" if gated else ""
-    facts = []
-    if died(run):
-        pass  # The counts are those of the last report written, not of the run.
-    elif run.gpu_tests_run:
-        facts.append(f"{count(run.gpu_tests_run, 'GPU test')} ran{rest}.")
-    elif not run.tests_run:
-        facts.append(f"No test ran{rest}.")
-    elif report.checks:
-        # Under the `try` policy, marked tests run without their GPU.
-        unmarked = not rest and report.verdict == "ok"
-        facts.append("No test with a GPU mark ran." if unmarked else f"No GPU test ran{rest}.")
-    if run.exit_code and run.ending == "finished" and not (report.failures or run.unmet):
-        facts.append(f"pytest exited with {run.exit_code}.")
-    return facts
+        return [Row("", f"The process died {where}.", "bad")]
+    if run.ending == "conftest-error":
+        return [Row("", "A conftest failed to import.", "bad")]
+    if run.ending == "interrupted":
+        return [Row("", "The run was interrupted.", "warn")]
+    if run.exit_code and not (report.failures or run.unmet):
+        return [Row("", f"pytest exited with {run.exit_code}.", "warn")]
+    return []

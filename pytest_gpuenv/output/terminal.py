@@ -7,16 +7,18 @@ import shutil
 from pytest_gpuenv.model import BROKEN, Finding, Fix, Report
 from pytest_gpuenv.output.checks import tables_of
 from pytest_gpuenv.output.commands import show_command, whole_command
-from pytest_gpuenv.output.groups import ORDINARY, Group
+from pytest_gpuenv.output.groups import PARTIES, Group, is_absent
 from pytest_gpuenv.output.lines import Line, line, wrap
-from pytest_gpuenv.output.summary import Tone, died, summarize
-from pytest_gpuenv.output.topics import Topic, other_topics, unmet
+from pytest_gpuenv.output.machine import check_verdict
+from pytest_gpuenv.output.summary import Row, Tone, died, summarize
+from pytest_gpuenv.output.topics import SUGGESTED, Topic, ini_lines, other_topics, unmet
 from pytest_gpuenv.text import clip, count, some
 
 __all__ = ["Line", "check_report", "check_table", "closing_summary", "page_width"]
 
 _SCREEN = 24
 _WIDEST = 100
+_LABEL_WIDTH = 12
 _CAUSES_IN_FULL = 3  # More get their details only while the screen has room.
 _CAUSES_LISTED = 10
 _ITEMS_LISTED = 3
@@ -48,21 +50,23 @@ def check_table(report: Report, width: int) -> list[Line]:
 
 
 def closing_summary(report: Report, width: int) -> list[Line]:
-    """Return the verdict and the causes, or nothing if the run had nothing to do with a GPU."""
-    summary = summarize(report)
-    required, others = unmet(report), other_topics(report)
-    has_cause = any(group.cause for group in summary.groups)
-    if not (report.checks or has_cause or required.items or others or died(report.run)):
+    """Return the rows and the causes, or nothing if the run had nothing to do with a GPU."""
+    summary, others = summarize(report), other_topics(report)
+    groups = [group for group in summary.groups if group.cause]
+    if not (report.checks or groups or others or died(run := report.run) or (run and run.unmet)):
         return []
-    head = wrap("", summary.headline, width, summary.tone) + _topic(required, width, "bad")
+    head = [each for row in summary.rows for each in _row(row, width)]
+    head += _topic(unmet(report), width, "bad")
     tail = [row for topic in others for row in _topic(topic, width, "warn")]
+    if suggested := ini_lines(report):
+        tail += wrap("", SUGGESTED, width) + list(map(line, suggested))
+    if summary.is_normal:
+        return head + tail
 
-    listed, rest = summary.groups[:_CAUSES_LISTED], summary.groups[_CAUSES_LISTED:]
-    if not has_cause:
-        listed = ()  # The headline has said all that is known of ordinary failures.
+    listed, rest = groups[:_CAUSES_LISTED], groups[_CAUSES_LISTED:]
     titles = [_title(group, width) for group in listed]
     if rest:
-        names = some([group.cause or "ordinary failures" for group in rest])
+        names = some([str(group.cause) for group in rest])
         tail = wrap("", f"And {count(len(rest), 'more cause')}: {names}.", width) + tail
     room = _SCREEN - len(head) - len(tail) - sum(map(len, titles))
     body = []
@@ -77,36 +81,39 @@ def closing_summary(report: Report, width: int) -> list[Line]:
     return head + body + tail
 
 
-def check_report(report: Report, width: int) -> list[Line]:
-    """Return all that was measured, for a person to read or to paste into a bug report."""
-    several_hosts = len({check.host for check in report.checks}) > 1
-    summary = summarize(report)
-    verdict = wrap("", summary.headline, width, summary.tone)
+def check_report(
+    report: Report, width: int, holds: bool | None = None, verbose: bool = False
+) -> list[Line]:
+    """Return what was measured. ``holds`` is the answer to ``--require``, if that was given."""
     sections = [
         check_table(report, width),
-        _remarks(report, width),
-        *(_finding(finding, width, several_hosts) for finding in report.findings),
+        _remarks(report, width, verbose),
+        *(_finding(finding, report, width) for finding in report.findings),
         _environment(report),
-        [row for topic in other_topics(report) for row in _topic(topic, width, "warn", most=50)],
-        verdict + _topic(unmet(report), width, "bad", most=50),
+        wrap("", check_verdict(report, holds), width),
     ]
     return [row for section in sections if section for row in (Line(""), *section)][1:]
 
 
+def _row(row: Row, width: int) -> list[Line]:
+    label = f"{row.label}:".ljust(_LABEL_WIDTH) if row.label else ""
+    indent = " " * (len(label) or 2)
+    details = [each for text in row.details for each in wrap(indent, text, width)]
+    return wrap(label, row.text, width, row.tone) + details
+
+
 def _title(group: Group, width: int) -> list[Line]:
-    name = f"[{clip(group.cause, 60)}]" if group.cause else f"{ORDINARY}:"
     where = f" on {some(group.hosts)}" if group.hosts else ""
-    text = f"{name} {group.counts or 'no test affected'}{where}; blame: {group.blame}"
-    return wrap("", text, width, "bad" if group.all_failures else "warn")
+    parts = [f"{group.counts}{where}".strip(), group.blame and f"blame: {group.blame}"]
+    text = f"[{clip(str(group.cause), 60)}] {'; '.join(filter(None, parts))}"
+    return wrap("", text, width, "bad" if group.failures else "warn")
 
 
 def _details(group: Group, width: int) -> list[Line]:
-    if group.cause is None:
-        return []
-    lines = []
-    if reason := group.reason:
-        label = "  Error: " if group.all_failures and not group.findings else "  Why:   "
-        lines += wrap(label, clip(reason, 200 if group.findings else 110), width)
+    lines: list[Line] = []
+    label, reasons = group.reasons
+    for reason in reasons:
+        lines += wrap(("" if lines else f"  {label}:").ljust(9), reason, width)
     for finding in group.findings[:1]:
         lines += _ruled_out(finding, width)
     if culprits := group.culprits:
@@ -117,7 +124,7 @@ def _details(group: Group, width: int) -> list[Line]:
         lines += wrap("  After: ", text, width)
     if fix := group.fix:
         lines += _fix("  Try:   ", fix, width, limit=200)
-    return lines + _more(group.cause)
+    return lines + _more(str(group.cause))
 
 
 def _fix(label: str, fix: Fix, width: int, limit: int) -> list[Line]:
@@ -129,19 +136,21 @@ def _fix(label: str, fix: Fix, width: int, limit: int) -> list[Line]:
     return lines
 
 
-def _topic(topic: Topic, width: int, tone: Tone, most: int = _ITEMS_LISTED) -> list[Line]:
+def _topic(topic: Topic, width: int, tone: Tone) -> list[Line]:
     label = f"{topic.label}: "
-    items = [clip(item, 200) for item in topic.items[:most]]
+    items = [clip(item, 200) for item in topic.items[:_ITEMS_LISTED]]
     lines = [row for item in items for row in wrap(label, item, width, tone)]
-    if len(topic.items) > most:
-        lines.append(line(f"{label}and {len(topic.items) - most:,} more", tone))
+    if len(topic.items) > _ITEMS_LISTED:
+        lines.append(line(f"{label}and {len(topic.items) - _ITEMS_LISTED:,} more", tone))
     return lines
 
 
-def _remarks(report: Report, width: int) -> list[Line]:
+def _remarks(report: Report, width: int, verbose: bool) -> list[Line]:
+    """The libraries that a sound install loads fill a screen, and need no attention."""
+    at_fault = {finding.check for finding in report.findings}
     lines = []
     for check in report.checks:
-        if remarks := check.facts.get("remarks"):
+        if (remarks := check.facts.get("remarks")) and (verbose or check.id in at_fault):
             lines.append(line(f"{check.id}:"))
             # Other packages' checks fill their facts freely.
             for remark in remarks if isinstance(remarks, list | tuple) else [remarks]:
@@ -150,10 +159,9 @@ def _remarks(report: Report, width: int) -> list[Line]:
     return lines
 
 
-def _finding(finding: Finding, width: int, several_hosts: bool) -> list[Line]:
-    where = f" on {finding.host}" if several_hosts and finding.host else ""
-    blame = Group(finding.cause, [finding]).blame
-    lines = wrap("", f"[{finding.cause}] {finding.check}{where}; blame: {blame}", width, "bad")
+def _finding(finding: Finding, report: Report, width: int) -> list[Line]:
+    blame = "" if is_absent(finding.cause, report) else f"; blame: {PARTIES[finding.blame]}"
+    lines = wrap("", f"[{finding.cause}] {finding.check}{blame}", width, "bad")
     lines += wrap("  Why:   ", finding.reason, width)
     for evidence in finding.evidence:
         for index, text in enumerate(evidence.splitlines()):

@@ -6,7 +6,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from pytest_gpuenv.model import Report, Run
-from pytest_gpuenv.text import count, size
+from pytest_gpuenv.output.commands import whole_command
+from pytest_gpuenv.output.summary import TOO_FEW
+from pytest_gpuenv.text import count, printable, size
+
+SUGGESTED = "To have more GPU tests recognised, add to pytest's ini file:"
+_SUGGESTIONS_LISTED = 5
 
 
 class Topic(NamedTuple):
@@ -18,7 +23,19 @@ class Topic(NamedTuple):
 
 
 def unmet(report: Report) -> Topic:
-    return Topic("Unmet", "Unmet requirements", list(dict.fromkeys((report.run or Run()).unmet)))
+    """Too few tests are left out: they have a row of the summary."""
+    items = [text for text in (report.run or Run()).unmet if not text.startswith(TOO_FEW)]
+    return Topic("Unmet", "Unmet requirements", list(dict.fromkeys(items)))
+
+
+def ini_lines(report: Report) -> list[str]:
+    """Return the suggestions as lines to paste, each option once."""
+    by_option: dict[str, list[str]] = {}
+    for each in sorted(report.suggestions, key=lambda each: -each.tests)[:_SUGGESTIONS_LISTED]:
+        if line := whole_command(f"    {each.line}"):
+            lines = by_option.setdefault(each.option, [printable(f"{each.option} =")])
+            lines += [f"    # {count(each.tests, 'test')}", line]
+    return [line for lines in by_option.values() for line in lines]
 
 
 def fallbacks(report: Report) -> Topic:

@@ -117,7 +117,6 @@ def _completed(finding: Finding, machine: Machine, catalog: Callable[[], Catalog
     if finding.fixes:
         return finding
     if advice := catalog().advise(finding.cause, facts_of(machine), text=finding.reason):
-        decided = [step for step in advice.workarounds if not step.condition] or advice.workarounds
-        fixes = tuple(Fix(step.action) for step in decided[:_RECORD_FIXES])
+        fixes = tuple(Fix(step.action) for step in advice.steps_to_try[:_RECORD_FIXES])
         finding = replace(finding, fixes=fixes)
     return finding

@@ -34,7 +34,7 @@ def driver_file_facts(environ: Mapping[str, str]) -> dict[str, object]:
 
 def facts_of(machine: Machine) -> dict[str, object]:
     """A fact that was not measured is left out."""
-    facts = local_facts()
+    facts = {**local_facts(), "checked": bool(machine.results) or None}
     for name, build in machine.builds.items():
         facts[name] = build.version
     for name in LIBRARIES:
@@ -50,6 +50,8 @@ def facts_of(machine: Machine) -> dict[str, object]:
             decided = result.status == "passed" or root_of(result, machine.results).status in BROKEN
         if decided:
             facts[f"{result.id}_ok"] = result.status == "passed"
+    if facts.get("driver_ok") is False:
+        facts.setdefault("device_ok", False)
     if "driver" in machine.results and not on_rocm:
         facts.update(_driver_facts(machine, built_for))
     return {name: value for name, value in facts.items() if value not in (None, "")}
@@ -69,6 +71,10 @@ def _driver_facts(machine: Machine, built_for: list[str]) -> dict[str, object]:
     if driver.facts.get("cuda") and built_for:
         newest = max(int(version.partition(".")[0]) for version in built_for)
         facts["driver_too_old"] = int(driver.facts["cuda"].partition(".")[0]) < newest
+        needs = [tuple(map(int, version.split(".")[:2])) for version in built_for]
+        offered = tuple(map(int, driver.facts["cuda"].split(".")))
+        # A build that names no minor version may need any.
+        facts["driver_fits"] = len(needs[0]) > 1 and max(needs) <= offered
     if devices:
         facts["capability"] = devices[0]["capability"]
         installs = (machine.facts(f"{framework.name}-install") for framework in FRAMEWORKS)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_gpuenv.knowledge import Advice, Match
-from pytest_gpuenv.knowledge.advice import Workaround
 from pytest_gpuenv.model import Failure, Finding, Fix
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
 from pytest_gpuenv.triage import excuse
@@ -22,6 +21,8 @@ from pytest_gpuenv.triage.records import Records
 _HANDLER_FAILED = "The test failed while handling a GPU error. Its fall-back may have a bug."
 _ANOTHER_ERROR = "The test also failed with another error, which may be a bug."
 _QUOTED = "The test's error only quotes a GPU error, and may be a bug."
+# A record turns to these only once the driver has passed its check, as their titles say.
+_DRIVER_WORKS = ("no-nvidia-smi", "no-nvml")
 
 
 class Conclusion(NamedTuple):
@@ -93,8 +94,8 @@ def _on_the_machine(
     failure: Failure, obstacle: Obstacle, match: Match | None, seen: Measurements, records: Records
 ) -> Conclusion:
     finding = next((each for each in seen.findings if each.cause == obstacle.cause), None)
-    fix = finding.fixes[0] if finding and finding.fixes else None
-    failure = replace(failure, measured=True, fix=fix.text if fix else "")
+    fixes = finding.fixes if finding else ()
+    failure = replace(failure, measured=True, fix=fixes[0].text if fixes else "")
     here = list(seen.recheck)
     if not any(obstacle.reason in line for line in here):
         here.insert(0, str(obstacle))
@@ -103,18 +104,39 @@ def _on_the_machine(
         return _with_cause(failure, obstacle.cause, here, seen, records)
     blame = finding.blame if finding else "environment"
     blame = "resources" if seen.observed.facts.get("memory_low") else blame
-    failure = replace(failure, cause=match.id, blame=blame, message=match.line)
-    here, advice = [*seen.observed.lines, *here, *seen.remarks], match.advice
+    observed = _memory_line(match, seen) or obstacle.reason
+    failure = replace(failure, cause=match.id, blame=blame, message=match.line, observed=observed)
+    here = [*seen.observed.lines, *here, *seen.remarks]
     if finding and finding.ruled_out and finding.cause == match.id:
         here.append(f"Ruled out: {'; '.join(finding.ruled_out)}.")
-        advice = _narrowed(advice, finding)
-    return _with_advice(failure, advice, here, fix)
+        return _with_advice(failure, _without_guesses(match.advice), here, fixes)
+    if finding and records.has_own_fix(finding):
+        advice = replace(_without_guesses(match.advice), dead_ends=(), doc_url="")
+        return _with_advice(failure, advice, here, fixes)
+    # Where the message misleads, its record does not hold the fix for what was measured.
+    return _with_advice(failure, match.advice, here, () if obstacle.cause == match.id else fixes[:1])
 
 
-def _narrowed(advice: Advice, finding: Finding) -> Advice:
+def _without_guesses(advice: Advice) -> Advice:
     """The record's guesses, and its cures for them, give way to what was measured."""
-    steps = tuple(Workaround(fix.text, fix.command, "") for fix in finding.fixes)
-    return replace(advice, likely=None, root_cause="", candidates=(), workarounds=steps, related=())
+    return replace(advice, likely=None, root_cause="", candidates=(), workarounds=(), related=())
+
+
+def _memory_line(match: Match, seen: Measurements) -> str:
+    """A sample that shows room to spare explains nothing: the host's memory may have run out."""
+    lines, facts = seen.observed.lines, seen.observed.facts
+    explains = match.id == "out-of-memory" and ("memory_holder" in facts or len(lines) > 1)
+    return " ".join(lines) if explains or facts.get("memory_low") else ""
+
+
+def _contradiction(match: Match, seen: Measurements) -> str:
+    """Return what was measured, where the error's text suggests the opposite."""
+    facts = seen.facts
+    if match.id == "driver-too-old" and facts.get("driver_fits"):
+        offered, needed = facts["driver_cuda"], facts["cuda"]
+        fit = "they match" if offered == needed else "that is enough"
+        return f"The driver has CUDA {offered}, and the build is for CUDA {needed}: {fit}."
+    return match.advice.title if match.id in _DRIVER_WORKS else ""
 
 
 def _wanted_a_gpu(match: Match | None, error: ErrorDescription, seen: Measurements) -> bool:
@@ -155,6 +177,9 @@ def _recognised(
     measured = held_by_stranger and not excuse.unexcused(error.errors, is_about_memory)
     advice, blame = match.advice, "resources" if measured else match.blame
     here = [*seen.observed.lines, *seen.recheck, *seen.remarks]
+    if contradiction := _contradiction(match, seen):
+        advice = replace(advice, title=contradiction)
+    failure = replace(failure, observed=contradiction or _memory_line(match, seen))
     if error.stderr and not records.best(error.text, facts):
         here.append(f"Not in the exception, but in captured stderr: {match.line}")
         blame = "unknown"
@@ -195,9 +220,8 @@ def _with_cause(
 
 
 def _with_advice(
-    failure: Failure, advice: Advice, here: Sequence[str], fix: Fix | None = None
+    failure: Failure, advice: Advice, here: Sequence[str], fixes: Sequence[Fix] = ()
 ) -> Conclusion:
     if not failure.fix and advice.workarounds:
-        decided = next((step for step in advice.workarounds if not step.condition), None)
-        failure = replace(failure, fix=(decided or advice.workarounds[0]).action)
-    return Conclusion(failure, compose(advice.title, here, advice, fix))
+        failure = replace(failure, fix=advice.steps_to_try[0].action)
+    return Conclusion(failure, compose(advice.title, here, advice, fixes))

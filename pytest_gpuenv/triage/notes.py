@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pytest_gpuenv.knowledge import Advice, advice_rows, format_rows
 from pytest_gpuenv.model import Failure, Fix
@@ -14,13 +14,13 @@ _ROWS_OF_A_KIND = 4
 
 
 def compose(
-    title: str, here: Iterable[str], advice: Advice | None = None, fix: Fix | None = None
+    title: str, here: Iterable[str], advice: Advice | None = None, fixes: Sequence[Fix] = ()
 ) -> str:
-    """``here`` is what was measured, and ``fix`` is a finding's own."""
+    """``here`` is what was measured, and ``fixes`` are a finding's."""
     rows = [("Here", printable(line)) for line in here]
-    if fix and fix.command:
+    for fix in fixes[:_ROWS_OF_A_KIND]:
         mark = " (verified: the check then passed)" if fix.verified else ""
-        rows.append(("Fix", f"{printable(fix.text)}{mark}\n{printable(fix.command)}"))
+        rows.append(("Fix", f"{printable(fix.text)}{mark}\n{printable(fix.command)}".rstrip()))
     rows += advice_rows(advice, limit=_ROWS_OF_A_KIND) if advice else []
     return f"{printable(title)}\n{format_rows(rows, _WIDTH)}".rstrip()
 

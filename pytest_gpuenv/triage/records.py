@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_gpuenv.knowledge import Advice, Catalog, Match
+from pytest_gpuenv.model import Finding
 from pytest_gpuenv.triage.consequences import POISON_CAUSES
 from pytest_gpuenv.triage.description import ErrorDescription
 from pytest_gpuenv.triage.measurements import Measurements
@@ -21,6 +22,12 @@ class Records:
 
     def advise(self, cause: str, facts: Mapping[str, object], text: str) -> Advice | None:
         return self.catalog.advise(cause, facts, self.locale, text)
+
+    def has_own_fix(self, finding: Finding) -> bool:
+        """Tell a fix that was worked out for this machine from the record's general advice."""
+        record = self.catalog.get(finding.cause)
+        general = {entry.head.default for entry in record.workarounds} if record else set()
+        return any(fix.text not in general for fix in finding.fixes)
 
     def recognise(self, error: ErrorDescription, seen: Measurements) -> Match | None:
         """The exception's own words win, unless stderr shows the kernel fault behind them."""

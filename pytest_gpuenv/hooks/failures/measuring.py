@@ -81,7 +81,9 @@ class FailureMeasurer:
 
     def _with_results(self, seen: Measurements) -> Measurements:
         if not self.has_preflight:
-            return replace(seen, facts=local_facts())
+            # Checks that ran only to count the tests excuse nothing, but advice must heed them.
+            known = self.checks.preflight.assessment if self.checks.settings.measures else None
+            return replace(seen, facts=known.facts if known else local_facts())
         preflight, checks = self.checks.preflight, self.checks.registered
         needed = with_needs(seen.gate.requirement.check_ids(), checks) if seen.gate else []
         assessment = preflight.assessment

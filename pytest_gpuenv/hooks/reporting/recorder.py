@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -65,7 +65,7 @@ class Recorder:
 
     def _record_failure(self, report: AnyReport) -> None:
         failure, note = self._conclusion(report)
-        self.ledger.add_failure(failure)
+        self.ledger.add_failure(replace(failure, subtest=compat.is_subtest(report)))
         is_unmarked = report.when in ("setup", "call") and not hasattr(report, ON_GPU)
         if failure.measured and failure.blame == "environment" and is_unmarked:
             self.ledger.absorb(Update(notices=(_UNMARKED,)))

@@ -11,6 +11,7 @@ from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.settings import Settings
 from pytest_gpuenv.hooks.shield import Shield
 from pytest_gpuenv.model import CheckResult, Report, Run
+from pytest_gpuenv.output.machine import only_lacks_something
 from pytest_gpuenv.output.terminal import Line, check_table, closing_summary, page_width
 from pytest_gpuenv.triage.exit_code import INTERRUPTED, exit_code
 from pytest_gpuenv.triage.ledger import Ledger
@@ -62,9 +63,10 @@ class Reporter:
             self.delivery.annotate(self._final)
 
     def show_checks(self) -> None:
-        """Show the table, unless this very one has been shown."""
+        """Show the table, unless this very one has been shown. A mere lack needs ``-v``."""
         report = self.delivery.report(Run())
-        if report.checks != self._checks_shown and self.config.getoption("verbose", 0) >= 0:
+        verbosity = 1 if only_lacks_something(report) else 0
+        if report.checks != self._checks_shown and self.config.getoption("verbose", 0) >= verbosity:
             self._checks_shown = report.checks
             self._section("gpuenv checks", lambda width: check_table(report, width))
 
