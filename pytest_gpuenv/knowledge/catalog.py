@@ -147,7 +147,11 @@ def _merge(matches: Iterable[Match]) -> list[Match]:
     return list(merged.values())
 
 
-def load_catalog(paths: Sequence[Path] = (), extra: Sequence[Mapping[str, Any]] = (), options: Collection[str] = ()) -> Catalog:
+def load_catalog(
+    paths: Sequence[Path] = (),
+    extra: Sequence[Mapping[str, Any]] = (),
+    options: Collection[str] = (),
+) -> Catalog:
     """The built-in records, those in ``paths`` (files or folders), and those given as data."""
     files = [file for path in paths for file in record_files(Path(path))]
     records = [record for file in files for record in read_records(file)]

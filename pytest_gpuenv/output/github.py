@@ -20,7 +20,11 @@ def annotations(report: Report) -> list[str]:
         cause = next((cause for cause, group in groups.items() if _explains(group, text)), UNMET)
         required.setdefault(cause, []).append(f"Unmet: {clip(text, 400)}")
     if lines := too_few(run := report.run or Run()):
-        required[UNMET] = [*lines, *(clip(text, 200) for text in run.shortfall), *required.get(UNMET, [])]
+        required[UNMET] = [
+            *lines,
+            *(clip(text, 200) for text in run.shortfall),
+            *required.get(UNMET, []),
+        ]
 
     commands = []
     if died(report.run):

@@ -160,7 +160,9 @@ def groups_of(report: Report) -> list[Group]:
         group(finding.cause).findings.append(finding)
     for test in {(test.host, test.nodeid): test for test in report.gated}.values():
         group(test.cause).gated.append(test)
-    causes = {text: _cause_of_skip(text, report) for text in {s.reason for s in report.self_skipped}}
+    causes = {
+        text: _cause_of_skip(text, report) for text in {s.reason for s in report.self_skipped}
+    }
     for skip in report.self_skipped:
         if cause := causes[skip.reason]:
             group(cause).self_skipped.append(skip)
@@ -180,7 +182,9 @@ def is_absent(cause: str, report: Report) -> bool:
 def _cause_of_skip(reason: str, report: Report) -> str | None:
     """Where some GPU work succeeds, a fault explains only the skips that name what it broke."""
     working = passed(report)
-    nothing_works = not (working.intersection(OPERATIONS) or (report.run and report.run.gpu_tests_run))
+    nothing_works = not (
+        working.intersection(OPERATIONS) or (report.run and report.run.gpu_tests_run)
+    )
     for finding in sorted(report.findings, key=lambda finding: finding.check not in NVIDIA_ONLY):
         subject = finding.check.removesuffix("-install")
         if status_of(finding, report) not in {"absent", *BROKEN} or subject in working:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_gpuenv.knowledge import Advice, Match
-from pytest_gpuenv.model import Failure, Finding, Fix
+from pytest_gpuenv.model import Failure, Fix
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
 from pytest_gpuenv.triage import excuse
 from pytest_gpuenv.triage.attribution import attribute
@@ -114,7 +114,9 @@ def _on_the_machine(
         advice = replace(_without_guesses(match.advice), dead_ends=(), doc_url="")
         return _with_advice(failure, advice, here, fixes)
     # Where the message misleads, its record does not hold the fix for what was measured.
-    return _with_advice(failure, match.advice, here, () if obstacle.cause == match.id else fixes[:1])
+    return _with_advice(
+        failure, match.advice, here, () if obstacle.cause == match.id else fixes[:1]
+    )
 
 
 def _without_guesses(advice: Advice) -> Advice:

@@ -13,6 +13,7 @@ from tests.output.reports import (
     filled_with,
     healthy,
     ordinary,
+    own_skips,
     typical,
 )
 
@@ -43,6 +44,10 @@ def parsed(report):
             [("error", "no-driver")],
         ),
         (healthy(run=Run(unmet=("devices=2", "memory=16GiB"))), [("error", "requirement-unmet")]),
+        (
+            driverless(gated=(), self_skipped=own_skips(30)),
+            [("notice", "no-driver (30 skipped themselves)")],
+        ),
         (healthy(run=Run("running")), [("error", "the run died")]),
         (healthy(fallbacks=(Fallback("x"),)), [("warning", "work may have gone to the CPU")]),
     ],
@@ -56,9 +61,15 @@ def test_the_message_says_what_was_measured_and_what_to_do():
     ((_, _, message),) = parsed(driverless())
     assert message.splitlines()[:3] == [
         NO_DRIVER,
-        "Blame: machine",
         "Try: Run on a machine with an NVIDIA GPU.",
+        "For example: test_a.py::test[0]",
     ]
+
+
+def test_too_few_tests_come_with_their_reason():
+    run = Run(unmet=("Too few GPU tests: 0 ran, 1 required.",), shortfall=("8 were skipped",))
+    ((level, _, message),) = parsed(healthy(run=run))
+    assert (level, message.splitlines()) == ("error", [*run.unmet, *run.shortfall])
 
 
 @pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))

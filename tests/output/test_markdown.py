@@ -41,10 +41,11 @@ def assert_stays_text(text):
     return inline(document, "text", "code_inline")
 
 
-def test_the_verdict_comes_first_then_a_row_for_each_cause():
+def test_the_fixed_rows_come_first_then_a_row_for_each_cause():
     visible, _, folded = markdown(typical()).partition("<details>")
-    heading, _, *cells = inline(visible, "text", "code_inline")
-    assert heading.endswith("Mixed causes: the code, the machine and resources (gpuenv)")
+    _, machine, tests, failures, *cells = inline(visible, "text", "code_inline")
+    assert (machine, tests) == ("Machine: broken (cudnn-install)", "GPU tests: 40 ran; 212 xfailed")
+    assert failures.startswith("Failures: 19: ")
     rows = [cells[start : start + 4] for start in range(4, 20, 4)]
     assert [row[1].split() + row[2:3] for row in rows] == [
         ["15", "failed", "likely code"],
@@ -72,7 +73,7 @@ def test_any_punctuation_stays_text(pieces):
     assert_stays_text("".join(pieces) + " x")
 
 
-@pytest.mark.parametrize("limit", [-1, 0, 60, 200, 1000, 2500])
+@pytest.mark.parametrize("limit", [-1, 0, 40, 200, 1000, 2500])
 def test_a_cut_keeps_the_start_and_leaves_nothing_open(limit):
     document = markdown(typical(), limit)
     assert len(document.encode()) <= max(limit, 0)

@@ -44,7 +44,20 @@ def test_a_wrong_report_does_not(change):
 
 @pytest.mark.parametrize(
     "name",
-    ["Report", "CheckResult", "Finding", "Fix", "Gated", "Failure", "Leak", "Fallback", "Run"],
+    [
+        "Report",
+        "CheckResult",
+        "Finding",
+        "Fix",
+        "Gated",
+        "Failure",
+        "Leak",
+        "Fallback",
+        "Run",
+        "GpuTest",
+        "SelfSkipped",
+        "Suggestion",
+    ],
 )
 def test_the_schema_has_every_field_and_value_of_the_model(name):
     value = getattr(model, name)

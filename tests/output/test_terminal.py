@@ -1,8 +1,19 @@
+from configparser import ConfigParser
 from dataclasses import replace
 
 import pytest
 
-from pytest_gpuenv.model import CheckResult, Failure, Fallback, Fix, Leak, Report
+from pytest_gpuenv.model import (
+    CheckResult,
+    Failure,
+    Fallback,
+    Finding,
+    Fix,
+    Gated,
+    Leak,
+    Report,
+    Suggestion,
+)
 from pytest_gpuenv.output.terminal import check_report, check_table, closing_summary
 from tests.output.reports import (
     CUDNN_FINDING,
@@ -10,11 +21,13 @@ from tests.output.reports import (
     HEALTHY,
     HOSTILE,
     broken,
+    driverless,
     filled_with,
     healthy,
     on,
     ordinary,
     out_of_memory,
+    own_skips,
     poisoning,
     ran,
     typical,
@@ -49,7 +62,9 @@ def test_identical_hosts_and_workers_are_folded():
 
 def test_closing_summary():
     assert shown(closing_summary, broken()) == [
-        "Fix the machine. Broken: cudnn-install. 40 GPU tests ran; 212 xfailed.",
+        "Machine:    broken (cudnn-install)",
+        "GPU tests:  40 ran; 212 xfailed",
+        "Failures:   none",
         "[cudnn-version-mismatch] 212 xfailed; blame: machine",
         "  Why:   torch 2.14.1 needs cuDNN >= 9.24, but LD_PRELOAD loads 9.12.0 from",
         "         /opt/old/libcudnn.so.9",
@@ -60,7 +75,90 @@ def test_closing_summary():
 
 
 def test_a_run_that_had_nothing_to_do_with_a_gpu_gets_no_summary():
-    assert closing_summary(Report("ok", failures=(ordinary(),), run=ran()), 80) == []
+    report = Report("ok", failures=(ordinary(),), run=ran(), self_skipped=own_skips(3))
+    assert closing_summary(report, 80) == []
+
+
+def test_too_few_tests_are_said_once_and_then_why():
+    why = '8 were skipped: "SCIPY_ARRAY_API is not set"'
+    run = ran(gpu_tests_run=0, unmet=("Too few GPU tests: 0 ran, 1 required.",), shortfall=(why,))
+    assert shown(closing_summary, healthy(run=run))[3:] == [*run.unmet, f"  {why}"]
+
+
+def test_tests_that_were_not_counted_are_explained_under_their_row():
+    why = "62 marked tests ran, but no process opened the GPU."
+    lines = shown(closing_summary, healthy(run=ran(gpu_tests_run=0, shortfall=(why,))))
+    assert lines[1:3] == ["GPU tests:  0 ran", f"            {why}"]
+
+
+def test_each_unmet_need_has_a_line():
+    reasons = ["needs 2 devices, 1 visible"] * 2 + ["needs 80.0 GiB, GPU 0 has 16.0 GiB"]
+    gated = tuple(
+        Gated(f"t{n}", "skip", "requirement-unmet", f"{reason} [requirement-unmet]")
+        for n, reason in enumerate(reasons)
+    )
+    assert shown(closing_summary, healthy(gated=gated))[3:6] == [
+        "[requirement-unmet] 3 skipped",
+        "  Why:   needs 2 devices, 1 visible (2 tests)",
+        "         needs 80.0 GiB, GPU 0 has 16.0 GiB (1 test)",
+    ]
+
+
+def test_running_out_of_memory_shows_the_number_that_matters():
+    failure = out_of_memory(
+        message="torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1020.00 MiB. GPU 0 "
+        "has a total capacity of 79.19 GiB of which 212.00 MiB is free. Including non-PyTorch"
+    )
+    assert "212.00 MiB is free." in " ".join(
+        " ".join(shown(closing_summary, healthy(failure))).split()
+    )
+    measured = replace(failure, observed="GPU 0 has 212 MiB of 79.2 GiB free.")
+    assert shown(closing_summary, healthy(measured))[4] == f"  Why:   {measured.observed}"
+
+
+def test_suggestions_can_be_pasted_into_an_ini_file():
+    long = "tests/" + "deep/" * 30 + "gpu/**: torch"
+    suggestions = (
+        Suggestion("gpu_paths", long, 9),
+        Suggestion("gpu_markers", "needs_cuda: torch", 2),
+        Suggestion("gpu_paths", "test_a.py: cupy", 1),
+    )
+    _, _, *lines = shown(closing_summary, driverless(suggestions=suggestions))
+    ini = ConfigParser()
+    ini.read_string("\n".join(["[pytest]", *lines]))
+    assert dict(ini["pytest"]) == {
+        "gpu_paths": f"\n{long}\ntest_a.py: cupy",
+        "gpu_markers": "\nneeds_cuda: torch",
+    }
+
+
+BAD_CUPY = healthy(
+    verdict="broken",
+    checks=(*HEALTHY, CheckResult("cupy", "failed", "wrong", "wrong-result")),
+    findings=(Finding("cupy", "wrong-result", "wrong"),),
+)
+
+
+@pytest.mark.parametrize(
+    ("report", "holds", "verdict"),
+    [
+        (healthy(), None, "No GPU fault found. 3 checks passed."),
+        (healthy(), True, "Requirements hold."),
+        (healthy(), False, "Requirements do not hold."),
+        (BAD_CUPY, True, "Requirements hold. Also broken, and not required: cupy."),
+        (BAD_CUPY, False, "Requirements do not hold. Fix the machine. Broken: cupy."),
+        (BAD_CUPY, None, "Fix the machine. Broken: cupy."),
+        (driverless(), None, "No GPU (no NVIDIA driver)."),
+        (
+            replace(BAD_CUPY, checks=HEALTHY, findings=(Finding("torch", "x", "y"),)),
+            True,
+            "Requirements hold. Passed, despite a fault: torch.",
+        ),
+        (healthy(checks=(CheckResult("x", "inconclusive"),)), None, "No verdict. Inconclusive: x."),
+    ],
+)
+def test_the_last_line_of_the_check_report_agrees_with_its_exit_code(report, holds, verdict):
+    assert check_report(replace(report, run=None), 80, holds)[-1].text == verdict
 
 
 @pytest.mark.parametrize(
@@ -86,7 +184,7 @@ def test_ten_thousand_failures_of_three_causes_fill_one_screen():
     lines = shown(closing_summary, healthy(*failures))
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
-    assert "10,000 failures" in lines[0]
+    assert lines[2].startswith("Failures:   10,000: ")
     assert sum("gpuenv show" in line for line in lines) == 3
 
 
@@ -122,7 +220,9 @@ def test_the_check_report_has_all_that_a_bug_report_needs():
         "nvml", "passed", facts={"remarks": ["GPU 0 is in exclusive mode", "  pid 7"]}
     )
     report = broken(run=None, gated=(), environment=typical().environment)
-    lines = shown(check_report, replace(report, checks=(*report.checks, remark)))
+    report = replace(report, checks=(*report.checks, remark))
+    assert "nvml:" not in shown(check_report, report)
+    lines = [line.text for line in check_report(report, 80, verbose=True)]
     for expected in (
         "nvml:",
         "  - GPU 0 is in exclusive mode",

@@ -207,4 +207,4 @@ def test_asserting_that_cuda_is_there_is_no_bug_where_it_is_not(suite):
 
 def test_a_marked_test_that_passed_without_its_gpu_is_not_said_not_to_have_run(suite):
     suite.write("@pytest.mark.cuda\ndef test_it(): pass")
-    assert "No GPU test ran." in suite.preflight("--gpu-policy=try").text
+    assert "no GPU test ran." in suite.preflight("--gpu-policy=try").text

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_gpuenv.model import CheckResult, Failure
+from pytest_gpuenv.machine import Build, Machine
+from pytest_gpuenv.model import CheckResult, Failure, Finding, Fix
+from pytest_gpuenv.preflight.facts import facts_of
 from pytest_gpuenv.triage.blame import conclude
 from pytest_gpuenv.triage.description import describe_failure
 from pytest_gpuenv.triage.measurements import Observation, Poisoning
@@ -120,7 +122,13 @@ CASES = {
         "unknown",
         "another error",
     ),
-    "own-memory": (says(OUT_OF_MEMORY), held_by("this-test"), "out-of-memory", "resources", "holds"),
+    "own-memory": (
+        says(OUT_OF_MEMORY),
+        held_by("this-test"),
+        "out-of-memory",
+        "resources",
+        "holds",
+    ),
     "culprit": (bug, CULPRIT, "illegal-memory-access", "code", "poisoned the CUDA context: it"),
     "victim": (says(ILLEGAL), POISONED, "poisoned-context", "code", "test_culprit had already"),
     "victim-with-a-bug": (bug, marked(POISONED), None, "code", "ran with no working GPU"),
@@ -201,6 +209,72 @@ def test_a_victim_names_its_culprit_and_a_culprit_does_not():
     assert judged(says(ILLEGAL), POISONED)[0].after == "test_culprit"
     assert judged(says(ILLEGAL), replace(POISONED, poisoner="test_it"))[0].after is None
     assert judged(says(ILLEGAL), CULPRIT)[0].poisoned
+
+
+def test_a_note_stops_at_an_exact_fix():
+    _, note = judged(says(MISSING), BROKEN_TORCH)
+    assert note.endswith("Fix: Mend it. mend More: gpuenv show library-not-found")
+
+
+def test_a_misleading_error_gets_the_measured_causes_fix_and_no_advice_to_measure():
+    driver = CheckResult("driver", "failed", "cuInit gives 999", "unknown-error")
+    step = RECORDS.advise("unknown-error", {"os": "linux"}, "").steps_to_try[0].action
+    machine = replace(
+        NO_DRIVER,
+        results={"driver": driver},
+        findings=[Finding("driver", "unknown-error", driver.reason, fixes=(Fix(step),))],
+        facts={"checked": True, "driver_ok": False},
+    )
+    failure, note = judged(says("CUDA is not available"), machine)
+    assert (failure.cause, failure.fix, failure.observed) == (
+        "cuda-unavailable",
+        step,
+        driver.reason,
+    )
+    assert (f"Fix: {step}" in note, "Measure" in note) == (True, False)
+    assert "Measure the real cause" in judged(says("CUDA is not available"), UNCHECKED)[1]
+
+
+@pytest.mark.parametrize(
+    ("error", "cause", "said"),
+    [
+        (
+            FileNotFoundError(2, "No such file or directory", "nvidia-smi"),
+            "no-nvidia-smi",
+            "nvidia-smi is not on PATH. The driver works.",
+        ),
+        (
+            OSError("NVML Shared Library Not Found"),
+            "no-nvml",
+            "The NVML library does not load. The driver works.",
+        ),
+    ],
+)
+def test_a_missing_tool_is_no_missing_driver(error, cause, said):
+    machine = replace(HEALTHY, facts={**HEALTHY.facts, "checked": True})
+    failure, note = judged(raising(error), machine)
+    assert (failure.cause, failure.observed, note.startswith(said)) == (cause, said, True)
+    assert judged(raising(error), UNCHECKED)[0].cause == "no-driver"
+
+
+@pytest.mark.parametrize(
+    ("build", "said"),
+    [("13.0", "they match."), ("12.8", "that is enough."), ("13.2", ""), ("13", "")],
+)
+def test_a_driver_that_was_measured_to_be_new_enough_is_not_called_too_old(build, said):
+    driver = CheckResult("driver", "passed", facts={"cuda": "13.0", "library": "libcuda.so.1"})
+    facts = facts_of(Machine({"driver": driver}, {"torch": Build("", "2.14.1", "cuda", build)}))
+    error = says("CUDA driver version is insufficient for CUDA runtime version")
+    failure, note = judged(error, replace(HEALTHY, facts=facts))
+    assert failure.observed.rpartition(": ")[2] == said
+    assert ("update the host's NVIDIA driver" in note) == (not said)
+    assert failure.blame == ("unknown" if said else "environment")
+
+
+def test_the_memory_sample_stands_for_the_message_only_where_it_explains_it():
+    assert judged(says(OUT_OF_MEMORY), held_by("stranger"))[0].observed == "stranger holds it."
+    roomy = replace(HEALTHY, observed=Observation(["All is free."], {"memory_low": False}))
+    assert judged(says(OUT_OF_MEMORY), roomy)[0].observed == ""
 
 
 def test_a_note_is_repeated_only_where_the_blame_differs():
