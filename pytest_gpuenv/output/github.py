@@ -37,7 +37,7 @@ def annotations(report: Report) -> list[str]:
         else:
             level = "notice" if group.is_absence else "warning"
         lines = required.get(cause, [])[:_ITEMS_LISTED]
-        lines += [reason for reason in group.reasons[1] if reason not in "\n".join(lines)]
+        lines += [reason for reason in group.reasons(400)[1] if reason not in "\n".join(lines)]
         lines += _describe(group)
         title = clip(cause, 60) + (f" ({group.counts})" if group.counts else "")
         if more := show_command(cause):

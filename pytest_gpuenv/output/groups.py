@@ -92,8 +92,7 @@ class Group:
             return ""
         return ", ".join(measured) or (EARLIER if self.cause == POISONED else "machine")
 
-    @property
-    def reasons(self) -> tuple[str, list[str]]:
+    def reasons(self, longest_error: int = 110) -> tuple[str, list[str]]:
         """A label and its lines: what was measured, or else the line that matched."""
         failures = self._culprits_first() if self.cause else []
         if self.findings:
@@ -102,7 +101,8 @@ class Group:
             return "Why", [clip(observed, 200)]
         if message := next(filter(None, (failure.message for failure in failures)), ""):
             # torch says how much memory was free only in its third sentence.
-            return "Error", [clip(message, 145 if self.cause == "out-of-memory" else 110)]
+            more = 35 if self.cause == "out-of-memory" else 0
+            return "Error", [clip(message, longest_error + more)]
         tally = Counter(test.reason.removesuffix(f" [{self.cause}]") for test in self.gated)
         lines = [
             clip(reason, 200) + f" ({count(number, 'test')})" * (len(tally) > 1)

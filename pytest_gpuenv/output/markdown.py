@@ -90,7 +90,7 @@ def _row(group: Group) -> str:
     else:
         advice = f"See {code(command)}." if (command := show_command(group.cause)) else ""
     cause = f"**{prose(clip(group.cause, 60))}**"
-    cause += "".join(f"<br>{prose(reason)}" for reason in group.reasons[1])
+    cause += "".join(f"<br>{prose(reason)}" for reason in group.reasons()[1])
     for culprit, victims in group.culprits[:1]:
         cause += f"<br>{count(victims, 'test')} failed after {code(clip(culprit, 200))}"
     return row(cause, tests, blame, advice)

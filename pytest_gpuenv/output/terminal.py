@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 
-from pytest_gpuenv.model import BROKEN, Finding, Fix, Report
+from pytest_gpuenv.model import BROKEN, Finding, Fix, Report, Run
 from pytest_gpuenv.output.checks import tables_of
 from pytest_gpuenv.output.commands import show_command, whole_command
 from pytest_gpuenv.output.groups import PARTIES, Group, is_absent
@@ -53,7 +53,8 @@ def closing_summary(report: Report, width: int) -> list[Line]:
     """Return the rows and the causes, or nothing if the run had nothing to do with a GPU."""
     summary, others = summarize(report), other_topics(report)
     groups = [group for group in summary.groups if group.cause]
-    if not (report.checks or groups or others or died(run := report.run) or (run and run.unmet)):
+    run = report.run or Run()
+    if not (report.checks or groups or others or run.unmet or died(run)):
         return []
     head = [each for row in summary.rows for each in _row(row, width)]
     head += _topic(unmet(report), width, "bad")
@@ -111,7 +112,7 @@ def _title(group: Group, width: int) -> list[Line]:
 
 def _details(group: Group, width: int) -> list[Line]:
     lines: list[Line] = []
-    label, reasons = group.reasons
+    label, reasons = group.reasons()
     for reason in reasons:
         lines += wrap(("" if lines else f"  {label}:").ljust(9), reason, width)
     for finding in group.findings[:1]:

@@ -7,6 +7,7 @@ from pytest_gpuenv.triage.consequences import MEMORY_CAUSES
 from pytest_gpuenv.triage.measurements import Observation
 from pytest_gpuenv.triage.memory import Holding, Usage, requested_bytes
 
+_WORTH_NAMING = 1 << 20
 _HOLDERS = {
     "this-test": "this test holds",
     "earlier-tests": "earlier tests left",
@@ -23,7 +24,9 @@ def observe_memory(usage: Usage, error: str, is_fresh: bool) -> Observation:
     if not is_fresh and holder != "stranger":
         return Observation()
     clauses = [f"GPU {usage.index} has {size(usage.free)} of {size(usage.total)} free"]
-    clauses += [_describe(holding) for holding in usage.holdings[:3] if holding.bytes]
+    clauses += [
+        _describe(holding) for holding in usage.holdings[:3] if holding.bytes >= _WORTH_NAMING
+    ]
     lines = ["; ".join(clauses) + ("." if is_fresh else " (measured at an earlier failure).")]
     if requested is not None and requested > usage.total:
         lines.append(f"The test asked for {size(requested)}, more than this GPU has at all.")
