@@ -1,13 +1,10 @@
 """Makes the plugin's parts, gives each what it uses, and registers those that are called for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import pytest
 
 from pytest_gpuenv.cuda.own_context import OwnContext
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.distributed import Controller, Worker
 from pytest_gpuenv.hooks.failures.measuring import FailureMeasurer
 from pytest_gpuenv.hooks.failures.memory import MemorySampler
@@ -20,9 +17,6 @@ from pytest_gpuenv.hooks.gating.marks import MarkReader
 from pytest_gpuenv.hooks.gating.preparation import Preparation
 from pytest_gpuenv.hooks.gating.selection import Listing, Selection, selection_of
 from pytest_gpuenv.hooks.gating.unused_marks import UnusedMarks
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.process import Process
-from pytest_gpuenv.hooks.record_loader import RecordLoader
 from pytest_gpuenv.hooks.reporting.counter import TestCounter
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.reporting.fallbacks import FallbackRecorder
@@ -34,8 +28,8 @@ from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
 from pytest_gpuenv.hooks.reporting.timeouts import TimeoutWatch
 from pytest_gpuenv.hooks.restart.relay import Relay
 from pytest_gpuenv.hooks.restart.teardown import EarlyTeardown
-from pytest_gpuenv.hooks.settings import read_settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Outbox, Process, RecordLoader, Shield
+from pytest_gpuenv.hooks.shared.settings import read_settings
 from pytest_gpuenv.hooks.startup import Startup
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
 from pytest_gpuenv.hooks.watches.leaks import LeakWatch
@@ -75,7 +69,7 @@ class Wiring:
         checks = self.checks
         self.memory: MemorySampler = MemorySampler(checks, context, process)
         self.forks = ForkWatch(context, checks, config.rootpath)
-        self.variables = VariableWatch(checks, outbox)
+        self.variables = VariableWatch(checks, outbox, config.rootpath)
         recheck = Recheck(checks, outbox, gpu_is_required=settings.require is not None)
         measurer = FailureMeasurer(
             checks, recheck, self.memory, self.forks, context, settings.preflight
@@ -91,6 +85,7 @@ class Wiring:
         self.startup = Startup(config, settings, process, checks, ledger, delivery, shield)
         if settings.preflight:  # At once, to see the root conftests load.
             self._register(self.forks)
+            self._register(self.variables)
             context.before_each_fork(self.forks.before_fork)
 
     def configure(self) -> None:
@@ -189,7 +184,6 @@ class Wiring:
             yield Worker(preparation)
         if settings.preflight:
             yield CollectionGuard(reader, checks, self.triage, self.variables, shield, process.host)
-            yield self.variables
             if hasattr(config.hook, "pytest_timeout_set_timer"):
                 yield TimeoutWatch(process, shield, self.triage, self.ledger, self.delivery)
         if settings.on_poison == "restart":

@@ -1,7 +1,5 @@
 """A report's findings, gated tests, own skips and failures, gathered by cause."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """What the checks showed of the machine, in a few words that claim no more than they did."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable
 

@@ -1,7 +1,5 @@
 """The one summary that every output shows: fixed rows, and a group for each cause."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

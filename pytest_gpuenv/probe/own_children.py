@@ -1,7 +1,5 @@
 """Tells in microseconds whether this process has children. Listing them takes milliseconds."""
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -50,7 +50,8 @@ class Pool:
     """A caching allocator: it never returns memory to the driver."""
 
     def __init__(self):
-        self.used = self.reserved = 0
+        self.used = self.reserved = self.allocations = 0
+        self.hooks = []
 
     def take(self, size):
         step("alloc")
@@ -59,6 +60,9 @@ class Pool:
                 simcuda.alloc(lacking / 2**20)
             self.reserved += lacking
         self.used += size
+        self.allocations += 1
+        for hook in self.hooks:
+            hook.malloc_postprocess(size=size)
 
 
 pool = Pool()

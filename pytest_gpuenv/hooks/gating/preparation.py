@@ -1,7 +1,5 @@
 """After collection, waits for the checks that the selected tests need."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,13 +7,10 @@ from functools import partial
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.gate import Gate
 from pytest_gpuenv.hooks.gating.late_marks import LateMarks, can_be_marked_late
 from pytest_gpuenv.hooks.gating.required import unmet_parts
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.settings import Settings
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Outbox, Settings, Shield
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
 from pytest_gpuenv.model import FATAL
 from pytest_gpuenv.preflight.requirement import Requirement
@@ -75,9 +70,9 @@ class Preparation:
         trying = self.settings.preflight and self.settings.policy == "try"
         if trying:  # Any test may turn out to need it.
             ids.add("driver")
-        self.variables.reconsider(
-            ids, devices, {item.path for item in (items if trying else needs)}
-        )
+        # Where no test is known to need a GPU, any may.
+        paths = {item.path for item in (items if trying or not needs else needs)}
+        self.variables.reconsider(ids or ["driver"], devices, paths)
         results = self.checks.publish(self.checks.preflight.settle(ids, devices)).results
         if "driver" in results and results["driver"].status in FATAL:
             self.gate.reader.import_means_gpu, self.gate.reads_in_setup = trying, True

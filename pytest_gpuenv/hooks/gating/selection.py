@@ -1,7 +1,5 @@
 """``--gpu-select`` and ``--gpu-list``."""
 
-from __future__ import annotations
-
 import shlex
 from argparse import Namespace
 from collections.abc import Generator
@@ -9,8 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_gpuenv.hooks.checks import Checks
 from pytest_gpuenv.hooks.gating.marks import MarkReader
+from pytest_gpuenv.hooks.shared import Checks
 from pytest_gpuenv.preflight.requirement import RequirementError
 from pytest_gpuenv.text import count, printable
 

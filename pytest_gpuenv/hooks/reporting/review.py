@@ -1,7 +1,5 @@
 """After a process's last test, looks into the GPU tests that nothing had recognised."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,9 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from pytest_gpuenv.frameworks import FRAMEWORKS
-from pytest_gpuenv.hooks.checks import Checks
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Checks, Outbox, Shield
 from pytest_gpuenv.recognition.values import frameworks_of, text_of
 from pytest_gpuenv.triage.exit_code import FAILED, NO_TESTS, OK
 from pytest_gpuenv.triage.ledger import Update

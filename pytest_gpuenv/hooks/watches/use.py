@@ -10,8 +10,7 @@ import pytest
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.frameworks import meters
 from pytest_gpuenv.hooks.attachments import USE
-from pytest_gpuenv.hooks.outbox import Outbox
-from pytest_gpuenv.hooks.shield import Shield
+from pytest_gpuenv.hooks.shared import Outbox, Shield
 from pytest_gpuenv.model import Use
 from pytest_gpuenv.probe.own_children import ended_children, has_children
 from pytest_gpuenv.triage.ledger import Update

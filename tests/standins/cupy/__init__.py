@@ -63,7 +63,13 @@ def get_default_memory_pool():
     return SimpleNamespace(used_bytes=lambda: pool.used, total_bytes=lambda: pool.reserved)
 
 
+class MemoryHook:
+    def __enter__(self):
+        pool.hooks.append(self)
+
+
 cuda = SimpleNamespace(
+    MemoryHook=MemoryHook,
     runtime=SimpleNamespace(
         is_hip=ROCM,
         getDeviceCount=_device_count,

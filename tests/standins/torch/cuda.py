@@ -65,5 +65,9 @@ def memory_allocated(device=None):
     return 0 if device else pool.used
 
 
+def memory_stats_as_nested_dict(device=None):
+    return {"allocation": {"all": {"allocated": 0 if device else pool.allocations}}}
+
+
 def memory_reserved(device=None):
     return 0 if device else pool.reserved
