@@ -164,8 +164,11 @@ def groups_of(report: Report) -> list[Group]:
     for skip in report.self_skipped:
         if cause := causes[skip.reason]:
             group(cause).self_skipped.append(skip)
+    # One fault has many symptoms, each with a record of its own.
+    faults = {finding.reason: finding.cause for finding in report.findings if finding.reason}
     for failure in report.failures:
-        group(failure.cause or (POISONED if failure.after else None)).failures.append(failure)
+        cause = faults.get(failure.observed) or failure.cause
+        group(cause or (POISONED if failure.after else None)).failures.append(failure)
     return sorted(
         groups.values(),
         key=lambda group: (-len(group.failures), -len(group.gated) - len(group.self_skipped)),

@@ -108,8 +108,11 @@ def _on_the_machine(
     if finding and finding.ruled_out and finding.cause == match.id:
         here.append(f"Ruled out: {'; '.join(finding.ruled_out)}.")
         return _with_advice(failure, _without_guesses(match.advice), here, fixes)
-    if finding and records.has_own_fix(finding):
+    is_a_symptom = obstacle.broken and obstacle.cause != match.id
+    if finding and (is_a_symptom or records.has_own_fix(finding)):
         advice = replace(_without_guesses(match.advice), dead_ends=(), doc_url="")
+        if measured := records.advise(finding.cause, seen.facts, finding.reason):
+            advice = replace(advice, show_command=measured.show_command)
         return _with_advice(failure, advice, here, fixes)
     # Where the message misleads, its record does not hold the fix for what was measured.
     return _with_advice(

@@ -208,6 +208,12 @@ def test_a_later_phase_with_another_cause_is_not_hidden():
     assert rows(report)["Failures"] == "3: 1 resources (measured), 1 code, 1 unclear"
 
 
+def test_a_symptom_goes_under_the_fault_that_was_measured():
+    symptom = replace(MEASURED, cause="cuda-unavailable", observed=BAD_DRIVER.reason)
+    (group,) = summarize(at_fault(BAD_DRIVER, failures=(symptom,))).groups
+    assert (group.cause, group.counts) == ("unknown-error", "1 failed")
+
+
 def test_one_cause_can_have_several_owners():
     failures = out_of_memory("a"), out_of_memory("b"), out_of_memory(blame="code", measured=False)
     (group,) = summarize(healthy(*failures)).groups

@@ -231,7 +231,7 @@ def test_a_misleading_error_gets_the_measured_causes_fix_and_no_advice_to_measur
         step,
         driver.reason,
     )
-    assert (f"Fix: {step}" in note, "Measure" in note) == (True, False)
+    assert note.endswith(f"[unknown-error] Fix: {step} More: gpuenv show unknown-error")
     assert "Measure the real cause" in judged(says("CUDA is not available"), UNCHECKED)[1]
 
 

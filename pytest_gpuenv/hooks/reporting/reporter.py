@@ -60,11 +60,12 @@ class Reporter:
             self.delivery.annotate(self._final)
 
     def show_checks(self) -> None:
-        """Show the table, unless this very one has been shown. A mere lack needs ``-v``."""
+        """Show the table, unless its results have been shown. A mere lack needs ``-v``."""
         report = self.delivery.report(Run())
         verbosity = 1 if only_lacks_something(report) else 0
-        if report.checks != self._checks_shown and self.config.getoption("verbose", 0) >= verbosity:
-            self._checks_shown = report.checks
+        measured = tuple(check for check in report.checks if check.status != "blocked")
+        if measured != self._checks_shown and self.config.getoption("verbose", 0) >= verbosity:
+            self._checks_shown = measured
             self._section("gpuenv checks", lambda width: check_table(report, width))
 
     def _section(self, title: str, render: Callable[[int], Iterable[Line]]) -> None:
