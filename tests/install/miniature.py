@@ -128,7 +128,7 @@ class Miniature:
         return json.loads(self.run("--json", **variables).stdout)["findings"]
 
     def text(self, **variables):
-        return " ".join(self.run(**variables).stdout.split())
+        return " ".join(self.run("-v", **variables).stdout.split())
 
     def machine(self, **variables):
         environ = {key: str(value) for key, value in variables.items()}

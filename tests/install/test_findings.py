@@ -29,6 +29,11 @@ def test_sound_install_says_what_was_loaded_and_clears_the_rest(mini):
     assert "No GPU fault found" in text
 
 
+def test_a_sound_installs_libraries_are_listed_only_on_request(mini):
+    assert "libnccl.so.2" not in mini.run().stdout
+    assert "libnccl.so.2" in mini.run("--json").stdout
+
+
 @pytest.mark.parametrize("variable", ["LD_PRELOAD", "LD_LIBRARY_PATH"])
 def test_newer_cudnn_from_a_variable_is_harmless(mini, variable):
     new = mini.root / "new/cudnn/libcudnn.so.9"

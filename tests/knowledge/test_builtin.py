@@ -135,6 +135,44 @@ def test_a_device_assert_outranks_the_cublas_error_that_it_causes():
     assert [match.id for match in explain(log)] == ["device-side-assert", "cublas-not-initialized"]
 
 
+ALL_ON = [
+    "--gpu-preflight",
+    "--gpu-assign",
+    "--gpu-leaks",
+    "--gpu-on-poison=restart",
+    "--gpu-timeout=600",
+    "gpu_imports",
+    "gpu_init_first",
+]
+
+
+@each_record
+def test_no_advice_is_to_turn_on_what_is_on(record):
+    advice = load_catalog(options=ALL_ON).advise(record.id, {"checked": True})
+    steps = " ".join(f"{step.action} {step.how} {step.condition}" for step in advice.workarounds)
+    assert [option for option in ALL_ON if option in steps] == []
+    assert not re.search(r"(?i)measure (it|the real)", steps)
+    assert advice.workarounds or not load_catalog().advise(record.id).workarounds
+
+
+def test_an_option_that_is_off_is_advised():
+    advice = load_catalog(options=["--gpu-on-poison=skip"]).advise("poisoned-context")
+    step = advice.workarounds[1]
+    assert (step.how, step.condition) == ("pytest --gpu-on-poison=restart", "")
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [{}, {"driver_ok": False}, {"driver_ok": False, "device_ok": False, "wsl": False}],
+)
+def test_a_reboot_is_never_the_first_thing_to_try(facts):
+    catalog, facts = load_catalog(), {"os": "linux", **facts}
+    steps = {each.id: catalog.advise(each.id, facts).steps_to_try for each in RECORDS}
+    first = {cause: found[0].action for cause, found in steps.items() if found}
+    assert "reload nvidia_uvm" in first["unknown-error"]
+    assert [cause for cause, action in first.items() if action.startswith("Reboot")] == []
+
+
 FABRIC = ["On the host, start Fabric Manager", "If it has only just started"]
 
 

@@ -12,6 +12,8 @@ from pytest_gpuenv.model import (
     Leak,
     Report,
     Run,
+    SelfSkipped,
+    Suggestion,
 )
 
 NO_DRIVER = "libcuda.so.1 does not load, and no NVIDIA GPU is on the PCI bus"
@@ -71,6 +73,10 @@ def broken(*failures, **fields):
     )
     report = Report("broken", BAD_CUDNN, (CUDNN_FINDING,), gated, failures, run=ran())
     return replace(report, **fields)
+
+
+def own_skips(number, reason="needs CUDA"):
+    return tuple(SelfSkipped(f"test_own.py::test[{reason}-{n}]", reason) for n in range(number))
 
 
 def on(host, items):
@@ -137,7 +143,15 @@ def filled_with(text):
         (Fallback(text, text), Fallback(text)),
         (text,),
         {text: text},
-        Run("died", running=text, restarts=1, unmet=(text,)),
+        Run(
+            "died",
+            running=text,
+            restarts=1,
+            unmet=(text, f"Too few GPU tests: {text}"),
+            shortfall=(text,),
+        ),
+        self_skipped=(SelfSkipped(text, text),),
+        suggestions=(Suggestion(text, text, 1),),
     )
 
 

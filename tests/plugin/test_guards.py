@@ -41,7 +41,7 @@ def test_a_conftest_that_exits_green_dodges_no_guard(suite, guard, conftest):
     suite.write(ONE)
     outcome = suite.run(guard)
     assert (outcome.code, outcome.report["run"]["exit_code"]) == (69, 69)
-    assert "Unmet: " in outcome.output
+    assert ("Too few GPU tests: " if "min-tests" in guard else "Unmet: ") in outcome.output
 
 
 def test_listing_the_markers_is_no_run(suite):

@@ -22,7 +22,7 @@ def test_a_culprit_that_passed_fails_and_gpu_tests_after_it_skip(suite):
     outcome = suite.preflight("--gpu-policy=try")
     assert list(outcome.tests.values()) == ["passed", "failed", "skipped", "skipped", "passed"]
     assert (outcome.code, outcome.failures["test_culprit"]["cause"]) == (1, "device-side-assert")
-    assert "Look at the code. 1 failure. 3 checks passed." in outcome.text
+    assert "Failures: 1: 1 code" in outcome.text
     assert f"(710) after {CULPRIT}" in outcome.text
     assert "CUDA_ERROR_ASSERT (710)" in outcome.details("test_culprit")
     assert f"{CULPRIT} poisoned the CUDA context [poisoned-context]" in outcome.reason(
@@ -100,7 +100,7 @@ def test_victim(): simcuda.work()
     assert (outcome.code, outcome.tests["test_victim"]) == (1, victim)
     assert "SUBFAILED(part=1)" in outcome.output
     assert "SUBFAILED(part=2)" not in outcome.output
-    assert "Look at the code." in outcome.text
+    assert "Failures: 1: 1 code" in outcome.text
 
 
 def test_the_watch_never_loads_the_driver_nor_makes_a_context(suite):

@@ -1,7 +1,7 @@
 """Reads every report into the ledger, and shows the notes that came with it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
@@ -50,7 +50,7 @@ class Recorder:
 
     def _record_failure(self, report: AnyReport) -> None:
         failure, note = self._conclusion(report)
-        self.ledger.add_failure(failure)
+        self.ledger.add_failure(replace(failure, subtest=compat.is_subtest(report)))
         parts = [self._notes.shorten(failure, note), not_xfailed(attached(report).get("refusal"))]
         if any(parts) and self.shows_notes:
             heading = f"gpuenv: {failure.cause or 'note'}"

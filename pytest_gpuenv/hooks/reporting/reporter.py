@@ -8,6 +8,7 @@ import pytest
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.shared import Settings, Shield
 from pytest_gpuenv.model import CheckResult, Report, Run
+from pytest_gpuenv.output.machine import only_lacks_something
 from pytest_gpuenv.output.terminal import Line, check_table, closing_summary, page_width
 from pytest_gpuenv.triage.exit_code import INTERRUPTED, exit_code
 from pytest_gpuenv.triage.ledger import Ledger
@@ -59,10 +60,12 @@ class Reporter:
             self.delivery.annotate(self._final)
 
     def show_checks(self) -> None:
-        """Show the table, unless this very one has been shown."""
+        """Show the table, unless its results have been shown. A mere lack needs ``-v``."""
         report = self.delivery.report(Run())
-        if report.checks != self._checks_shown and self.config.getoption("verbose", 0) >= 0:
-            self._checks_shown = report.checks
+        verbosity = 1 if only_lacks_something(report) else 0
+        measured = tuple(check for check in report.checks if check.status != "blocked")
+        if measured != self._checks_shown and self.config.getoption("verbose", 0) >= verbosity:
+            self._checks_shown = measured
             self._section("gpuenv checks", lambda width: check_table(report, width))
 
     def _section(self, title: str, render: Callable[[int], Iterable[Line]]) -> None:
