@@ -149,8 +149,9 @@ ROWS = {
     ),
 }
 WATCHES = {
-    "poison": ("The poison watch, for each test", "gpuenv-poisonwatch"),
-    "use": ("Measuring use of the GPU, for each test", "gpuenv-usewatch"),
+    "poison": ("The poison watch, with no driver loaded", "gpuenv-poisonwatch", ""),
+    "poison-gpu": ("The poison watch, with two contexts", "gpuenv-poisonwatch", ON_THE_GPU),
+    "use": ("Measuring use, with torch on two GPUs", "gpuenv-usewatch", ON_THE_GPU),
 }
 
 
@@ -253,13 +254,13 @@ def measure(row, folder, libraries):
 
 
 def watch(name, folder, libraries):
-    """Real torch holds memory on two simulated GPUs, so that there is something to ask about."""
-    title, plugin = WATCHES[name]
+    title, plugin, prelude = WATCHES[name]
     folder.mkdir()
     (folder / "conftest.py").write_text(f"NAME = {plugin!r}{ALTERNATE}")
-    (folder / "test_a.py").write_text(ON_THE_GPU + MANY.format(4000, "pass"))
+    (folder / "test_a.py").write_text(prelude + MANY.format(4000, "pass"))
     machine = simulator.Simulator(libraries, folder / "machine")
-    env = {**os.environ, **machine.torch_env(devices=2), "XDG_CACHE_HOME": str(folder)}
+    variables = machine.torch_env(devices=2) if prelude else machine.env()
+    env = {**os.environ, **variables, "XDG_CACHE_HOME": str(folder)}
     added = float(subprocess.check_output(PYTEST + ON, cwd=folder, env=env).split()[-1])
     return report(title, [(added, " us")], 300, "")
 

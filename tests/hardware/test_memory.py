@@ -154,3 +154,13 @@ def test_memory_that_a_tests_child_holds_is_not_the_machines_fault(project):
     """
     run = project.pytest(suite, "--gpu-require=torch")
     assert (run.exit_code, run.failures["test_client"]["cause"]) == (1, "out-of-memory")
+
+
+def test_only_the_tests_that_work_on_the_card_are_seen(project):
+    suite = """
+        def test_first(): card.alloc(1)
+        def test_idle(): pass
+        def test_from_the_cache(): card.alloc(1)
+    """
+    tests = project.pytest(suite).report["gpu_tests"]
+    assert [test["use"] for test in tests] == ["seen", "not-seen", "seen"]
