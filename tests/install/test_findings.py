@@ -238,7 +238,7 @@ def test_libraries_are_listed_under_their_folder(mini):
     register(mini.site, "nvidia-cufft-cu12", "11", [extra])
     with (mini.site / "torch/__init__.py").open("a") as source:
         source.write(f"ctypes.CDLL({str(extra)!r})")
-    assert "\n      libnccl.so.2 (wheel" in mini.run().stdout
+    assert "\n      libnccl.so.2 (wheel" in mini.run("-v").stdout
 
 
 def test_library_of_another_torch(mini, tmp_path):

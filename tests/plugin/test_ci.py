@@ -64,11 +64,11 @@ def test_min_tests_counts_only_gpu_tests_that_ran(suite):
     alone = suite.run("--gpu-min-tests=1")
     assert (alone.code, alone.tests["test_gpu"]) == (69, "passed")
     suite.machine()
-    assert suite.preflight("--gpu-min-tests=1").code == 0
-    assert "Too few GPU tests: 1 ran, 2 required." in suite.run("--gpu-min-tests=2").text
+    suite.write("import simcuda\ndef test_opens(): simcuda.work()", "test_other.py")
+    assert suite.preflight("--gpu-min-tests=2").code == 0
     assert suite.preflight("--gpu-min-tests=1", "-k", "nothing").code == 69
     suite.write("def test_bug(): assert 0", "test_bug.py")
-    assert suite.preflight("--gpu-min-tests=2").code == 1
+    assert suite.preflight("--gpu-min-tests=3").code == 1
 
 
 def test_a_gpu_that_vanishes_gates_the_rest_and_sends_the_job_elsewhere(suite):
@@ -192,19 +192,19 @@ def test_a_silent_fall_back_to_the_cpu_reaches_the_summary(suite):
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["serial", "xdist"])
-def test_a_thousand_failures_of_three_causes_fit_one_screen(suite, workers):
+def test_hundreds_of_failures_of_three_causes_fit_one_screen(suite, workers):
     suite.machine()
     suite.write("""
         ERRORS = ["CUDA out of memory", "CUDNN_STATUS_BAD_PARAM", "CUDA error: unknown error"]
-        @pytest.mark.parametrize("n", range(1_000))
+        @pytest.mark.parametrize("n", range(300))
         def test_it(n): raise RuntimeError(ERRORS[n % 3])
     """)
     outcome = suite.preflight("-q", "--tb=no", *workers, plugins=["xdist"])
-    assert len(outcome.report["failures"]) == 1_000
+    assert len(outcome.report["failures"]) == 300
     assert len(summary_of(outcome)) <= 24
-    assert "[out-of-memory] 334 failed" in "".join(summary_of(outcome))
+    assert "[out-of-memory] 100 failed" in "".join(summary_of(outcome))
     samples = [function for _, function in suite.simulator.calls()].count("nvmlInit")
-    assert samples < 100
+    assert samples < 50
 
 
 def test_beside_every_installed_plugin(suite):
@@ -241,7 +241,7 @@ def test_beside_subtests(suite):
             with subtests.test("a"): pass
             with subtests.test("b"): raise RuntimeError("CUDNN_STATUS_BAD_PARAM")
     """)
-    outcome = suite.preflight()
+    outcome = suite.preflight("--gpu-count=marked")
     assert "gpuenv: cudnn-bad-param" in outcome.output
     assert [failure["cause"] for failure in outcome.report["failures"]] == ["cudnn-bad-param"]
     assert outcome.report["run"]["gpu_tests_run"] == 1

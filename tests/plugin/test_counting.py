@@ -183,22 +183,6 @@ def test_lines_read_a_marks_arguments_and_a_parameters_value(suite):
     assert skipped == ["test_two", "test_run_if", "test_api[cupy]", "test_on[cuda:1]"]
 
 
-@pytest.mark.parametrize(
-    ("option", "line"),
-    [
-        ("gpu_markers", "distributed: torch, gpus={num_gpus}"),
-        ("gpu_markers", "skipif(a b): torch"),
-        ("gpu_parameters", "namespace=cupy"),
-        ("gpu_parameters", "namespace=cupy: cupi"),
-        ("gpu_skip_reasons", "(gpu"),
-    ],
-)
-def test_a_wrong_line_is_a_usage_error_that_quotes_it(suite, option, line):
-    suite.ini(f"{option} = {line}")
-    outcome = suite.preflight()
-    assert (outcome.code, option in outcome.text, repr(line) in outcome.text) == (4, True, True)
-
-
 def test_the_list_says_what_each_test_needs_and_why_and_runs_nothing(suite):
     suite.machine()
     suite.ini(RULES)

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.simulator import Simulator, uuid
+from pytest_gpuenv.preflight.worker_devices import visible_devices
+from tests.simulator import Simulator
 
 MANY = "@pytest.mark.gpu\n@pytest.mark.parametrize('n', range(8))\ndef test_gpu(n): pass\n"
 SERVE = """
@@ -52,7 +53,7 @@ def gateways(suite, *addresses):
 def test_a_host_is_probed_once_for_all_its_workers(suite, option):
     suite.machine()
     suite.write("import os; os.environ['MASTER_PORT'] = str(os.getpid())\n" + MANY)
-    outcome = run(suite, "-n3", option)
+    outcome = run(suite, "-n3", option, "--gpu-count=marked")
     assert (outcome.code, outcome.report["run"]["gpu_tests_run"]) == (0, 8)
     assert (count(suite, "cuInit"), count(suite, "cuLaunchKernel")) == (2, 1)
     assert [check["id"] for check in outcome.report["checks"]] == ["driver", "nvml", "device"]
@@ -65,7 +66,7 @@ def test_gating_and_notes_cross_to_the_controller(suite):
     outcome = run(suite, "-n2")
     assert len(outcome.report["gated"]) == 9
     assert [finding["cause"] for finding in outcome.report["findings"]] == ["no-driver"]
-    assert "need a GPU, and have no mark that gpuenv knows" in outcome.text
+    assert "test_it.py: device" in outcome.text
     assert outcome.details("test_conv").count("gpuenv: cudnn-not-initialized") == 1
 
 
@@ -118,14 +119,8 @@ def test_one_bad_host_fails_the_requirement_before_any_test(suite, libraries, fa
         (None, ["0,1,2", "1,2,0", "2,0,1"]),
         ("2,0", ["2,0", "0,2", "2,0"]),
         ("1,-1,0", ["1,-1,0"] * 3),
-        ("", [""] * 3),
-        (f"{uuid(2)},{uuid(1)}", [f"{uuid(a)},{uuid(b)}" for a, b in [(2, 1), (1, 2), (2, 1)]]),
-        (
-            f"{uuid(0, 'MIG')},{uuid(1, 'MIG')}",
-            [f"{uuid(a, 'MIG')},{uuid(b, 'MIG')}" for a, b in [(0, 1), (1, 0), (0, 1)]],
-        ),
     ],
-    ids=["unset", "indices", "invalid", "hidden", "uuids", "mig"],
+    ids=["unset", "indices", "invalid"],
 )
 def test_assign_spreads_workers_and_never_widens(suite, visible, expected):
     suite.machine(devices=3)
@@ -135,8 +130,21 @@ def test_assign_spreads_workers_and_never_widens(suite, visible, expected):
     suite.write("@pytest.mark.multi_gpu\ndef test_multi(): pass")
     outcome = run(suite, "-n3", "--gpu-assign")
     assert [(suite.folder / f"gw{n}.devices").read_text() for n in range(3)] == expected
-    assert outcome.tests["test_multi"] == ("skipped" if visible in ("", "1,-1,0") else "passed")
+    assert outcome.tests["test_multi"] == ("skipped" if visible == "1,-1,0" else "passed")
     assert not suite.simulator.overlapped()
+
+
+@pytest.mark.parametrize(
+    ("variable", "seen", "entries"),
+    [
+        ("", 0, []),
+        ("GPU-b, GPU-a", 2, ["GPU-b", "GPU-a"]),
+        ("MIG-a,MIG-b", 1, ["MIG-a", "MIG-b"]),
+        ("MIG-a,MIG-b", 0, []),
+    ],
+)
+def test_which_entries_may_be_assigned(variable, seen, entries):
+    assert visible_devices(variable, seen) == entries
 
 
 def test_assign_needs_no_preflight_and_leaves_nothing_behind(suite):

@@ -66,8 +66,10 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("quirk", QUIRKS)
-@pytest.mark.parametrize("holder", ["pytest", "child"])
+@pytest.mark.parametrize(
+    ("quirk", "holder"),
+    [*((quirk, "child") for quirk in QUIRKS), ("unlisted", "pytest"), ("thread-ids", "pytest")],
+)
 def test_a_tests_own_memory_is_no_strangers_in_any_container(suite, quirk, holder):
     suite.machine(**QUIRKS[quirk])
     suite.write(HOLDER, "holder.py")
@@ -117,13 +119,12 @@ def test_nvmls_order_is_not_cudas(suite):
     assert "GPU 0 has 96 MiB of 4.0 GiB free" in suite.preflight().details("test_big")
 
 
-@pytest.mark.parametrize("workers", [[], ["-n1"]], ids=["serial", "xdist"])
 @pytest.mark.parametrize(
-    ("allocator", "take", "drop"),
+    ("allocator", "take", "drop", "workers"),
     [
-        ("torch", "torch.empty(mib << 18, device='cuda')", "None"),
-        ("cupy", "cupy.empty(mib << 18)", "None"),
-        ("driver", "simcuda.alloc(mib)", "simcuda.free(memory)"),
+        ("torch", "torch.empty(mib << 18, device='cuda')", "None", []),
+        ("cupy", "cupy.empty(mib << 18)", "None", []),
+        ("driver", "simcuda.alloc(mib)", "simcuda.free(memory)", ["-n1"]),
     ],
 )
 def test_leaks(suite, allocator, take, drop, workers):

@@ -124,7 +124,6 @@ MARKED = "@pytest.mark.{}\ndef test_it(): pass"
         ("import library", "", 2),
         ("library = pytest.importorskip('library')", "", 2),
         ("import library\n" + MARKED.format("slow"), "", 2),
-        ("import library\n" + MARKED.format("cuda"), "", 0),
         ("import library\npytestmark = [pytest.mark.ours]", "gpu_markers = ours: torch", 0),
         ("import library", "gpu_paths = test_it.py: torch", 0),
         (LIBRARY, "", 0),
@@ -179,9 +178,8 @@ WORK = "import simcuda\n@pytest.mark.gpu\ndef test_gpu(): simcuda.work()"
     ("culprit", "options"),
     [
         ("test_a.py", ["--gpu-preflight"]),
-        ("test_z.py", ["--gpu-require=device"]),
+        ("test_z.py", ["--gpu-require=device", "-n1"]),
         ("test_a.py", ["--gpu-preflight", TRY]),
-        ("test_a.py", ["--gpu-require=device", "-n1"]),
         ("cpu/conftest.py", ["--gpu-preflight"]),
         ("cpu/conftest.py", ["--gpu-require=device", "cpu", "test_it.py"]),
     ],

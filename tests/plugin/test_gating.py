@@ -48,7 +48,7 @@ def test_a_healthy_machine_runs_all_and_imports_each_framework_once(suite):
     suite.machine(devices=2)
     suite.install(torch=True, cupy=True)
     suite.write(MARKED)
-    outcome = suite.preflight()
+    outcome = suite.preflight("--gpu-count=marked")
     assert set(outcome.tests.values()) == {"passed"}
     assert [check["status"] for check in outcome.report["checks"]] == ["passed"] * 9
     assert outcome.checks["device"]["facts"]["working"] == 2
@@ -342,7 +342,7 @@ def test_the_cases_of_one_function_each_get_their_own_needs(suite):
         ])
         def test_it(device): pass
     """)
-    outcome = suite.preflight()
+    outcome = suite.preflight("--gpu-count=marked")
     assert list(outcome.tests.values()) == [
         *("passed", "passed", "skipped", "skipped", "passed", "error")
     ]

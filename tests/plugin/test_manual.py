@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-QUICKSTART = "examples/quickstart/test_quickstart.py"
+UNEDITED = "examples/unedited/test_unedited.py"
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 
 
@@ -23,13 +23,15 @@ def without_times(text):
 def test_no_block_lacks_a_test_here():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     found = +Counter({page.stem: len(blocks(page)) for page in pages})
-    assert found == {"README": 1, "adopting": 2, "options": 2, "records": 4, "writing-checks": 1}
+    assert found == {"README": 2, "adopting": 2, "options": 2, "records": 4, "writing-checks": 1}
 
 
-def test_the_readme_shows_real_output(suite):
-    command, _, shown = blocks("README.md")[0].partition("\n")
-    suite.install(torch=True, cupy=True)
-    suite.write((ROOT / QUICKSTART).read_text(), QUICKSTART)
+@pytest.mark.parametrize(("block", "scenario"), [(0, {}), (1, {"init": 999})])
+def test_the_readme_shows_real_output(suite, block, scenario):
+    command, _, shown = blocks("README.md")[block].partition("\n")
+    suite.machine(**scenario)
+    suite.install(torch=True)
+    suite.write((ROOT / UNEDITED).read_text(), UNEDITED)
     outcome = suite.run(*shlex.split(command.removeprefix("$ pytest")), reports=False)
     lines = iter(without_times(outcome.output).splitlines())
     assert [line for line in shown.splitlines() if line not in lines] == []
@@ -42,7 +44,7 @@ def test_declaring_what_needs_a_gpu(suite):
     suite.write("""
         @pytest.mark.needs_cuda
         def test_one(): pass
-        @pytest.mark.two_gpus
+        @pytest.mark.distributed(num_gpus=2)
         def test_two(): pass
     """)
     suite.write("def test_cupy(): pass", "tests/gpu/test_cupy.py")

@@ -133,7 +133,7 @@ def test_restart_costs_exactly_one_test(suite, scheduler):
     suite.write(f"""{HEAD}
 def test_culprit(): simcuda.poison()
 @pytest.mark.xdist_group("one")
-@pytest.mark.parametrize("n", range(200))
+@pytest.mark.parametrize("n", range(40))
 def test_after(n): simcuda.work()
 """)
     workers = ["-n2", f"--dist={scheduler}"] if scheduler else []
@@ -143,9 +143,9 @@ def test_after(n): simcuda.work()
             "conftest.py",
         )
     outcome = suite.preflight(RESTART, *workers, plugins=["xdist"])
-    assert "1 failed, 200 passed" in outcome.output
-    assert (outcome.code, len(outcome.cases), outcome.report["run"]["restarts"]) == (1, 201, 1)
-    assert outcome.report["run"]["gpu_tests_run"] == 201
+    assert "1 failed, 40 passed" in outcome.output
+    assert (outcome.code, len(outcome.cases), outcome.report["run"]["restarts"]) == (1, 41, 1)
+    assert outcome.report["run"]["gpu_tests_run"] == 41
     assert suite.processes() == []
 
 

@@ -8,6 +8,13 @@ import pytest
         ("--gpu-timeout=0", "--gpu-timeout must be a number of seconds above 0"),
         ("--gpu-timeout=nan", "--gpu-timeout must be a number of seconds above 0"),
         ("--gpu-min-tests=-1", "--gpu-min-tests must be a whole number"),
+        ("--gpu-count=all", "--gpu-count must be one of auto, used, marked"),
+        ("--gpu-select=tpu", "--gpu-select must be one of gpu, cpu"),
+        ("-ogpu_markers=m: gpus={n}", "gpu_markers, in 'm: gpus={n}': 'gpus' is not a limit"),
+        ("-ogpu_markers=skipif(a b): torch", "not 'skipif(a b): torch'"),
+        ("-ogpu_parameters=xp=cupy", "must be lines such as 'xp=cupy: cupy', not 'xp=cupy'"),
+        ("-ogpu_parameters=xp=cupy: cupi", "gpu_parameters, in 'xp=cupy: cupi': 'cupi' is not"),
+        ("-ogpu_skip_reasons=(gpu", "gpu_skip_reasons must be a regular expression, not '(gpu'"),
         ("--gpu-on-poison=die", "--gpu-on-poison must be one of skip, stop, restart, continue"),
         ("--gpu-require=jax", "--gpu-require: 'jax' is not a check; choose from driver,"),
         ("--gpu-require=devices=x", "--gpu-require: devices must be a whole number"),
@@ -24,12 +31,20 @@ import pytest
         ("-ogpu_imports=a-b", "ini option gpu_imports must list modules, not 'a-b'"),
     ],
 )
-def test_bad_settings_are_usage_errors(suite, option, said):
-    suite.write("def test_it(): open('ran', 'w')")
+def test_bad_settings_are_usage_errors(suite, monkeypatch, capsys, option, said):
+    suite.write("def test_it(): pass")
     suite.write('id = "x"\nregex = "("', "bad.toml")
-    outcome = suite.run("--gpu-preflight" if "gpu_preflight" not in option else "-q", option)
+    monkeypatch.chdir(suite.folder)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    assert pytest.main(["-p", "pytest_gpuenv.plugin", "--gpu-count=auto", option]) == 4
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--gpu-policy=maybe", "--gpu-require=jax"])
+def test_a_usage_error_runs_no_test_and_shows_no_traceback(suite, option):
+    suite.write("def test_it(): open('ran', 'w')")
+    outcome = suite.preflight(option)
     assert (outcome.code, (suite.folder / "ran").exists()) == (4, False)
-    assert said in outcome.text
     assert "Traceback" not in outcome.output
 
 
