@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pytest_gpuenv.cuda.host import ROOT
-from pytest_gpuenv.installs.segments import dynamic
+from pytest_gpuenv.installs.elf import dynamic
 from pytest_gpuenv.machine import Build
 
 _DRIVER = "libcuda.so.1"

@@ -4,12 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_gpuenv.cuda.findings.libcuda import driver_crash_faults
+from packaging.utils import canonicalize_name
+
+from pytest_gpuenv.cuda.findings.driver import driver_crash_faults
+from pytest_gpuenv.installs import commands
 from pytest_gpuenv.installs.files import file_faults
 from pytest_gpuenv.installs.install import Fault, Install
-from pytest_gpuenv.installs.modules import dependency_faults
 from pytest_gpuenv.installs.symbols import symbol_faults
 from pytest_gpuenv.installs.tree import Link, by_path
+
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
 def library_faults(install: Install, links: Sequence[Link]) -> list[Fault]:
@@ -22,7 +26,7 @@ def loading_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
     if install.is_broken:
         yield from driver_crash_faults(install)
         yield from symbol_faults(links, install)
-        yield from dependency_faults(install)
+        yield from _dependency_faults(install)
 
 
 def builtins_faults(install: Install) -> list[Fault]:
@@ -58,3 +62,16 @@ def _altered(install: Install, links: Sequence[Link]) -> list[Link]:
     walked = {link.path for link in links}
     owned = ((path, install.owner(path)) for path in paths if path not in walked)
     return [by_path(path) for path, owner in owned if owner and owner.is_altered(path)]
+
+
+def _dependency_faults(install: Install) -> Iterator[Fault]:
+    """Find a requirement that was uninstalled, or left out by ``--no-deps``."""
+    said, package = _NO_MODULE.search(install.result.reason), install.package
+    if said is None or package is None:
+        return
+    name = canonicalize_name(said[1])
+    for line in package.requires:
+        if ";" not in line and canonicalize_name(re.split(r"[^\w.-]", line)[0]) == name:
+            reason = f"{install.title} needs {line}, but there is no module {said[1]}"
+            fix = commands.install([line], package, install.machine)
+            yield Fault(frozenset({name}), "import-failed", reason, fixes=(fix,))

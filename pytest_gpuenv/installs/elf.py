@@ -1,17 +1,62 @@
-"""Reads shared libraries as files, so that a damaged one cannot hurt the reader."""
+"""Reads shared libraries as files, so that a damaged one cannot hurt the reader.
+
+The parts that the loader reads are read by hand, in a few small reads. pyelftools reaches them only
+through the section table, which a cut file has lost, and is too slow to import for a machine that
+merely has no driver.
+"""
 
 import os
+import struct
 import sys
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
-
-from pytest_gpuenv.installs.segments import MAGIC, architecture, dynamic, mapped_size
-
-__all__ = ["damage", "dynamic", "imported_symbols", "is_passed_over", "lacking_symbols"]
+from typing import Any, BinaryIO, NamedTuple
 
 _MACHINES = {"EM_X86_64": "x86-64", "EM_386": "x86"}
+_MAGIC = b"\x7fELF"
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
+_USUAL_STRING, _LONGEST_READ = 256, 1 << 16
+_MANGLED = (OSError, LookupError, OverflowError, ValueError, struct.error)
+
+
+class _Layout(NamedTuple):
+    """Formats for ``struct``, which skip the fields that are of no use here."""
+
+    machine: str  # e_machine
+    header: str  # e_phoff, e_phentsize, e_phnum
+    segment: str  # p_type, p_offset, p_vaddr, p_filesz
+    tag: str  # d_tag, d_val
+
+
+_LAYOUTS = {  # By EI_CLASS and EI_DATA
+    bytes([bits, order]): _Layout(*(sign + part for part in parts))
+    for bits, parts in {
+        1: ("18xH", "28xI10xHH", "III4xI", "iI"),
+        2: ("18xH", "32xQ14xHH", "I4xQQ8xQ", "qQ"),
+    }.items()
+    for order, sign in {1: "<", 2: ">"}.items()
+}
+
+
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """What a file asks of the loader. ``$ORIGIN`` is expanded."""
+
+    soname: str = ""
+    needed: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
 
 
 def damage(path: str | Path) -> str | None:
@@ -27,18 +72,18 @@ def damage(path: str | Path) -> str | None:
             return "is not a regular file"
         size = path.stat().st_size
         with path.open("rb") as stream:
-            magic = stream.read(len(MAGIC))
+            magic = stream.read(len(_MAGIC))
     except OSError as error:
         return f"cannot be read ({error.strerror})"
     if size == 0:
         return "is empty"
     if path.suffix.lower() in {".dll", ".dylib"}:
         return None
-    if magic != MAGIC:
+    if magic != _MAGIC:
         return "is not an ELF library"
     if _is_foreign(path):
         return f"is built for another architecture ({_architecture_name(path)})"
-    extent = mapped_size(path)  # Losing what follows it does no harm.
+    extent = _mapped_size(path)  # Losing what follows it does no harm.
     if extent is None:
         return f"is cut short or corrupt ({size:,} bytes)"
     return f"is cut short ({size:,} of at least {extent:,} bytes)" if size < extent else None
@@ -49,54 +94,127 @@ def is_passed_over(path: Path) -> bool:
     return not os.access(path, os.R_OK) or _is_foreign(path)
 
 
+def dynamic(path: str | Path) -> Dynamic:
+    """A file that is missing, mangled or no library asks for nothing."""
+    try:
+        status = Path(path).stat()
+        return _dynamic(Path(path), (status.st_ino, status.st_mtime_ns))
+    except _MANGLED:
+        return Dynamic()
+
+
 def imported_symbols(path: Path) -> list[str]:
     """Return the symbols without which a file does not load."""
+    from elftools.elf.elffile import ELFFile  # Slow to import, and not needed for a sound install.
 
-    def read(elf: Any) -> list[str]:
-        table = elf.get_section_by_name(".dynsym")
-        hashes = elf.get_section_by_name(".gnu.hash")
+    with suppress(Exception), _open(path) as stream:  # It raises all kinds on a mangled file.
+        elf: Any = ELFFile(stream)
+        table, hashes = elf.get_section_by_name(".dynsym"), elf.get_section_by_name(".gnu.hash")
         # Undefined symbols come before the hashed ones, of which there may be 50,000.
         count = hashes.params["symoffset"] if hashes else 0
         symbols = map(table.get_symbol, range(1, count if count > 1 else table.num_symbols()))
-        return [
-            symbol.name
-            for symbol in symbols
-            if symbol["st_shndx"] == "SHN_UNDEF" and symbol["st_info"]["bind"] == "STB_GLOBAL"
-        ]
-
-    return _read(path, read)
+        undefined = (symbol for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF")
+        return [symbol.name for symbol in undefined if symbol["st_info"]["bind"] == "STB_GLOBAL"]
+    return []
 
 
 def lacking_symbols(path: Path, names: list[str]) -> list[str]:
     """Return those of ``names`` that a library does not define."""
+    from elftools.elf.elffile import ELFFile  # As above.
 
-    def read(elf: Any) -> list[str]:
-        symbols = elf.get_section_by_name(".dynsym").iter_symbols()
+    with suppress(Exception), _open(path) as stream:
+        table: Any = ELFFile(stream).get_section_by_name(".dynsym")
+        symbols = table.iter_symbols() if names else ()
         defined = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
         return [name for name in names if name not in defined]
-
-    return _read(path, read) if names else []
-
-
-def _read(path: Path, reader: Callable[[Any], list[str]]) -> list[str]:
-    from elftools.elf.elffile import ELFFile  # Slow to import, and not needed for a sound install.
-
-    # pyelftools raises all kinds on a mangled file.
-    with suppress(Exception):
-        if path.is_file():  # Opening a pipe would block.
-            with path.open("rb") as stream:
-                return reader(ELFFile(stream))
     return []
 
 
 def _is_foreign(path: Path) -> bool:
-    found, own = architecture(path), architecture(Path(sys.executable))
+    found, own = _architecture(path), _architecture(Path(sys.executable))
     return bool(found and own and found != own)
 
 
 def _architecture_name(path: Path) -> str:
     from elftools.elf.enums import ENUM_E_MACHINE  # As above.
 
-    bits, number = architecture(path) or (0, 0)
+    bits, number = _architecture(path) or (0, 0)
     name = {value: key for key, value in ENUM_E_MACHINE.items()}.get(number, str(number))
     return f"{bits}-bit {_MACHINES.get(name, name.removeprefix('EM_').lower())}"
+
+
+def _architecture(path: Path) -> tuple[int, int] | None:
+    """Return a word's bits and ``e_machine``, or None if the header cannot be read."""
+    with suppress(*_MANGLED), _open(path) as stream:
+        start = stream.read(64)
+        return 32 * start[4], struct.unpack_from(_layout(start).machine, start)[0]
+    return None
+
+
+def _mapped_size(path: Path) -> int | None:
+    """Return where the mapped bytes end, or None if the headers cannot be read."""
+    with suppress(*_MANGLED), _open(path) as stream:
+        _, segments = _headers(stream)
+        return max(each.offset + each.size for each in segments if each.kind == _PT_LOAD)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _dynamic(path: Path, _identity: object) -> Dynamic:
+    with _open(path) as stream:
+        layout, segments = _headers(stream)
+        [table] = [each for each in segments if each.kind == _PT_DYNAMIC]
+        entries = struct.iter_unpack(layout.tag, _read(stream, table.offset, table.size))
+        tags = list(takewhile(lambda entry: entry[0], entries))
+        last = dict(tags)
+        [strings] = [
+            each.offset + inside
+            for each in segments
+            if each.kind == _PT_LOAD
+            and 0 <= (inside := last[_DT_STRTAB] - each.address) < each.size
+        ]
+
+        def text(index: int) -> str:
+            data = _read(stream, strings + index, _USUAL_STRING)
+            if 0 not in data:
+                data = _read(stream, strings + index, _LONGEST_READ)
+            return data[: data.index(0)].decode(errors="surrogateescape")
+
+        def folders(tag: int) -> tuple[str, ...]:
+            if tag not in last:
+                return ()
+            value = text(last[tag]).replace("${ORIGIN}", "$ORIGIN")
+            return tuple(value.replace("$ORIGIN", str(path.parent)).split(":"))
+
+        return Dynamic(
+            text(last[_DT_SONAME]) if _DT_SONAME in last else "",
+            tuple(text(value) for tag, value in tags if tag == _DT_NEEDED),
+            folders(_DT_RPATH),
+            folders(_DT_RUNPATH),
+        )
+
+
+def _open(path: Path) -> BinaryIO:
+    if not path.is_file():  # Opening a pipe would block.
+        raise ValueError("not a regular file")
+    return path.open("rb")
+
+
+def _layout(start: bytes) -> _Layout:
+    if not start.startswith(_MAGIC):
+        raise ValueError("not an ELF file")
+    return _LAYOUTS[start[4:6]]
+
+
+def _headers(stream: BinaryIO) -> tuple[_Layout, list[_Segment]]:
+    start = stream.read(64)
+    layout = _layout(start)
+    offset, size, count = struct.unpack_from(layout.header, start)
+    table = _read(stream, offset, size * count)
+    rows = (struct.unpack_from(layout.segment, table, size * n) for n in range(count))
+    return layout, [_Segment(*row) for row in rows]
+
+
+def _read(stream: BinaryIO, offset: int, size: int) -> bytes:
+    stream.seek(offset)
+    return stream.read(min(size, _LONGEST_READ))

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
+from pytest_gpuenv.installs import commands, packages
 from pytest_gpuenv.installs.install import Fault, Install
+from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import Finding
 
 
@@ -37,6 +40,15 @@ def install_findings(by_framework: Iterable[Iterable[Install]]) -> list[Finding]
         findings.append(finding)
         explained_steps.add(result.facts.get("step"))
     return findings
+
+
+def lost_frameworks(machine: Machine) -> Iterator[Finding]:
+    """Add the fix for a framework that is listed as installed, and whose files are gone."""
+    for result in machine.results.values():
+        if record := result.facts.get("abandoned_record"):
+            fix = commands.reinstall([packages.Package.at(Path(record))], machine)
+            evidence = (f"Its record is {record}",)
+            yield Finding(result.id, "import-failed", result.reason, evidence, (fix,))
 
 
 def _roots(faults: Iterable[Fault]) -> Iterator[Fault]:

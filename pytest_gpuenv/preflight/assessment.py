@@ -1,13 +1,11 @@
 """Results, diagnosed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
+from pytest_gpuenv.knowledge import Catalog
 from pytest_gpuenv.machine import Build, Machine
 from pytest_gpuenv.model import CheckResult, Finding
 from pytest_gpuenv.preflight.diagnose import diagnose
@@ -16,9 +14,6 @@ from pytest_gpuenv.preflight.import_order import with_cure
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.trials import with_tried_fixes
 from pytest_gpuenv.probe.needs import with_measured_backends
-
-if TYPE_CHECKING:
-    from pytest_gpuenv.knowledge import Catalog
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """Makes the report of ``gpuenv check``."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_gpuenv.knowledge import load_catalog
-from pytest_gpuenv.model import CheckResult, Finding, Report
-from pytest_gpuenv.preflight import diagnosers
+from pytest_gpuenv.model import Finding, Report
 from pytest_gpuenv.preflight.assessment import Assessment
-from pytest_gpuenv.preflight.diagnose import verdict
+from pytest_gpuenv.preflight.diagnose import remarks, verdict
 from pytest_gpuenv.preflight.obstacles import find_obstacles
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.requirement import Requirement
@@ -33,12 +32,13 @@ def report_on(
     preflight = Preflight(prober, load_catalog, imports=imports)
     assessment = preflight.measure(ids, required.devices if required else 1)
     findings = _relevant_findings(assessment, required)
-    remarks, host = diagnosers.remarks(assessment.machine), platform.node()
+    results, host = dict(assessment.results), platform.node()
+    for key, lines in remarks(assessment.machine).items():
+        if lines:
+            results[key] = replace(results[key], facts={**results[key].facts, "remarks": lines})
     return Report(
-        verdict=verdict(assessment.results, findings),
-        checks=tuple(
-            replace(_remarked(c, remarks), host=host) for c in assessment.results.values()
-        ),
+        verdict=verdict(results, findings),
+        checks=tuple(replace(result, host=host) for result in results.values()),
         findings=tuple(replace(finding, host=host) for finding in findings),
         environment=reported_variables(prober.environ),
     )
@@ -61,8 +61,3 @@ def _relevant_findings(assessment: Assessment, required: Requirement | None) -> 
         for obstacle in obstacles
         if obstacle.cause not in known
     ]
-
-
-def _remarked(result: CheckResult, remarks: Mapping[str, list[str]]) -> CheckResult:
-    lines = remarks.get(result.id)
-    return replace(result, facts={**result.facts, "remarks": lines}) if lines else result

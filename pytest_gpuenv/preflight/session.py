@@ -1,29 +1,23 @@
 """One process's measurements during a pytest run: started early, and awaited only on need."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pytest_gpuenv.frameworks import OPERATIONS
+from pytest_gpuenv.knowledge import Catalog
 from pytest_gpuenv.model import CONTENTION, CheckResult
 from pytest_gpuenv.preflight.assessment import Assessment, assess
 from pytest_gpuenv.preflight.environment import ProcessEnvironment
-from pytest_gpuenv.preflight.false_alarms import why_false_alarm
+from pytest_gpuenv.preflight.false_alarms import overlooked_driver, why_false_alarm
 from pytest_gpuenv.preflight.import_order import examine_imports
-from pytest_gpuenv.preflight.own_driver import overlooked_driver
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.shared import SharedRun
 from pytest_gpuenv.probe.client import Client
 from pytest_gpuenv.probe.environment import digest
 from pytest_gpuenv.probe.registry import IMPORTS, with_needs
-
-if TYPE_CHECKING:
-    from pytest_gpuenv.knowledge import Catalog
 
 _SPECULATION = ("driver", "nvml", *OPERATIONS)
 _GLANCE_SECONDS = 2.0

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_gpuenv.frameworks.torch.cudnn.handle import handle_findings
+from pytest_gpuenv.frameworks.torch.cudnn.findings import handle_findings
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import CheckResult
 

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.preflight.diagnosers import root_causes
+from pytest_gpuenv.preflight.diagnose import root_causes
 from tests.real.installs import only_finding, statuses
 
 AARCH64 = b"\xb7\x00"

@@ -1,16 +1,18 @@
-"""Explains a ``driver`` check that did not pass."""
+"""Explains a driver library that is missing, damaged or the wrong one."""
 
 import filecmp
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
 from pytest_gpuenv.cuda import host
 from pytest_gpuenv.cuda.driver import LIBRARY_NAME, NO_DEVICE
-from pytest_gpuenv.cuda.findings import access, libcuda
+from pytest_gpuenv.cuda.findings import access
 from pytest_gpuenv.installs import elf, loader, variables
+from pytest_gpuenv.installs.install import Fault, Install
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import BROKEN, CheckResult, Finding, Fix
 
@@ -80,12 +82,29 @@ def other_drivers(library: str | Path, machine: Machine, root: Path) -> list[Pat
     return [file for file in files if file.is_file() and file.resolve() != Path(library).resolve()]
 
 
+def driver_crash_faults(install: Install) -> Iterator[Fault]:
+    """A framework loads the driver too. Its import survives all damage but a cut file's SIGBUS."""
+    place = loader.resolve(LIBRARY_NAME, install.machine)
+    is_bus_error = install.result.facts.get("signal") == "SIGBUS"
+    if is_bus_error and place and (fault := _damaged(place.path, install.machine)):
+        yield fault
+
+
+def _damaged(file: Path, machine: Machine) -> Fault | None:
+    if (problem := elf.damage(file)) is None:
+        return None
+    reinstall = Fix(f"Reinstall the NVIDIA driver, or delete {file} if it is a leftover.")
+    fixes = tuple(filter(None, (variables.drop_entry_fix(file, machine), reinstall)))
+    evidence = (loader.provenance(file, machine),)
+    return Fault(frozenset({"cuda"}), "no-driver", f"{file} {problem}", evidence, fixes)
+
+
 def _unusable_file(machine: Machine, result: CheckResult, root: Path) -> Finding | None:
     """Explain a libcuda that is there, and failed or crashed as it loaded."""
     opened = loader.resolve(LIBRARY_NAME, machine)
     files = [opened.path] if opened else host.driver_files(root, machine.environ)
     for file in files:
-        if fault := libcuda.damaged_driver(file, machine):
+        if fault := _damaged(file, machine):
             return Finding("driver", fault.cause, fault.reason, fault.evidence, fault.fixes)
     if opened:
         evidence = (loader.provenance(opened.path, machine),)

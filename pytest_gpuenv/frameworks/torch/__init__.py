@@ -1,10 +1,26 @@
 """PyTorch, and the cuDNN that it brings."""
 
+from pathlib import Path
+
 from pytest_gpuenv.frameworks.framework import Framework, check_pair, deferred
-from pytest_gpuenv.frameworks.torch.build import read_build
 from pytest_gpuenv.frameworks.torch.meter import METER
+from pytest_gpuenv.installs.builds import constants
+from pytest_gpuenv.machine import Build
 
 _CUDNN = f"{__name__}.cudnn"
+
+
+def _read_build(folder: Path) -> Build:
+    values = constants(folder / "version.py")
+    if values.get("hip"):
+        backend = "rocm"
+    elif "cuda" in values:
+        backend = "cuda" if values["cuda"] else "cpu"
+    else:
+        backend = "unknown"
+    version, cuda = values.get("__version__", ""), values.get("cuda", "")
+    return Build(str(folder), version, backend, cuda, packages="(lib|py)?torch-")
+
 
 TORCH = Framework(
     name="torch",
@@ -21,17 +37,17 @@ TORCH = Framework(
         r"CUDA kernel errors might be asynchronously reported|For debugging consider passing"
         r"|Compile with `TORCH_USE_CUDA_DSA`|Search for `cuda|For more detailed error information"
     ),
-    read_build=read_build,
+    read_build=_read_build,
     start_cuda=deferred(f"{__name__}.operation_check:start_cuda"),
     arch_variable="TORCH_CUDA_ARCH_LIST",
     meter=METER,
     installs={
         "torch-install": deferred(f"{__name__}.faults:describe"),
-        "cudnn-install": deferred(f"{_CUDNN}.install:describe"),
+        "cudnn-install": deferred(f"{_CUDNN}.faults:describe"),
     },
     diagnosers=(
-        deferred(f"{_CUDNN}.engines:engine_findings"),
-        deferred(f"{_CUDNN}.handle:handle_findings"),
+        deferred(f"{_CUDNN}.findings:engine_findings"),
+        deferred(f"{_CUDNN}.findings:handle_findings"),
     ),
-    remarks_on=deferred(f"{_CUDNN}.install:remarks_on"),
+    remarks_on=deferred(f"{_CUDNN}.findings:remarks_on"),
 )

@@ -1,4 +1,4 @@
-"""cuDNN's version, and the parts that it loads only at first use."""
+"""cuDNN's install, in torch or by itself: its version, and the parts that it loads later."""
 
 import os
 import re
@@ -6,27 +6,45 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_gpuenv.frameworks.faults import library_faults, loading_faults
 from pytest_gpuenv.frameworks.torch.cudnn import library
 from pytest_gpuenv.frameworks.torch.cudnn.install_check import MAIN_LIBRARY, required_parts
+from pytest_gpuenv.frameworks.torch.cudnn.remarks import cudnn_remarks, loaded_main
+from pytest_gpuenv.frameworks.torch.faults import all_links
+from pytest_gpuenv.frameworks.torch.faults import describe as describe_torch
 from pytest_gpuenv.installs import commands, elf, loader, packages, tree, variables
+from pytest_gpuenv.installs.conflicts import overwritten_faults
 from pytest_gpuenv.installs.culprits import culprit
 from pytest_gpuenv.installs.files import file_faults
 from pytest_gpuenv.installs.install import Fault, Install
 from pytest_gpuenv.installs.paths import located
 from pytest_gpuenv.installs.tree import Link
-from pytest_gpuenv.model import Fix
+from pytest_gpuenv.machine import Machine
+from pytest_gpuenv.model import CheckResult, Fix
 from pytest_gpuenv.text import listing
 
 _CUDNN = frozenset({"cudnn"})
 _PART_LACKS = re.compile(r"load library libcudnn\S+ Error: (lib(?!cudnn)[\w.]+): cannot open")
 
 
-def loaded_main(install: Install) -> Path | None:
-    paths = [path for path in install.loaded if MAIN_LIBRARY.fullmatch(path.name)]
-    return min(paths, key=lambda path: loader.is_shadowed(path, install.machine), default=None)
+def describe(result: CheckResult, machine: Machine) -> Install:
+    build = machine.builds.get("torch")
+    in_torch = build and build.backend != "cpu"
+    install = describe_torch(result, machine) if in_torch else Install(result, machine, "cuDNN")
+    return replace(install, library="cudnn", find_faults=_faults, library_remarks=cudnn_remarks)
 
 
-def cudnn_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
+def _faults(install: Install) -> Iterator[Fault]:
+    # The check shares torch's libraries, and its failure, only as far as the import.
+    in_import = install.is_broken and "built_against" not in install.result.facts
+    links = all_links(install) if in_import else []
+    yield from (f for f in overwritten_faults(install) if in_import or "cudnn" in f.components)
+    yield from library_faults(install, links)
+    yield from _own_faults(install, links)
+    yield from loading_faults(install, links)
+
+
+def _own_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
     """Yield the likeliest fault first. ``links`` are torch's, where its import failed."""
     if install.is_broken and not install.framework and (fault := _wrong_variable(install)):
         yield fault

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from pytest_gpuenv.frameworks.torch.cudnn.engines import foreign_engine
-from pytest_gpuenv.frameworks.torch.cudnn.faults import loaded_main
+from pytest_gpuenv.frameworks.torch.cudnn.install_check import ENGINES, MAIN_LIBRARY
 from pytest_gpuenv.installs import loader
 from pytest_gpuenv.installs.install import Install
 from pytest_gpuenv.installs.nvidia import component
 from pytest_gpuenv.installs.remarks import toolkits
+from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.text import listing
 
 
@@ -29,6 +29,31 @@ def cudnn_remarks(install: Install) -> list[str]:
             line += f"; but at first use cuDNN will try the engines in {engine.parent}, not its own"
         lines.append(line)
     return lines
+
+
+def loaded_main(install: Install) -> Path | None:
+    paths = [path for path in install.loaded if MAIN_LIBRARY.fullmatch(path.name)]
+    return min(paths, key=lambda path: loader.is_shadowed(path, install.machine), default=None)
+
+
+def foreign_engine(machine: Machine) -> Path | None:
+    """Return an engine of another build that the loaded cuDNN would open.
+
+    torch's RPATH settles which cuDNN loads. But cuDNN 9 opens its engines by name at first use,
+    from a file that has a RUNPATH, and ``LD_LIBRARY_PATH`` comes before that.
+    """
+    loaded = map(Path, machine.facts("cudnn-install").get("libraries", ()))
+    graph = next((path for path in loaded if path.name.startswith("libcudnn_graph.so.9")), None)
+    if graph is None or not machine.environ.get("LD_LIBRARY_PATH"):
+        return None
+    for engine in ENGINES:
+        own = graph.with_name(graph.name.replace("graph", engine))
+        # cuDNN asks for its exact release first, which only its own file can be named for.
+        place = loader.resolve(own.name, machine, (graph,))
+        is_rival = place is not None and place.via == "LD_LIBRARY_PATH" and own.exists()
+        if place and is_rival and place.path.stat().st_size != own.stat().st_size:
+            return place.path
+    return None
 
 
 def _idle_cudnns(install: Install) -> list[str]:

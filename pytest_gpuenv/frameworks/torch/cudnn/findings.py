@@ -1,14 +1,32 @@
-"""Explains a cuDNN that cannot make a handle on a GPU that otherwise works."""
+"""Explains a cuDNN that loads, and then fails on a GPU that otherwise works."""
 
 from collections.abc import Iterator, Sequence
 
 from pytest_gpuenv.cuda.devices import is_low
-from pytest_gpuenv.frameworks.torch.cudnn.install import loaded_lines
+from pytest_gpuenv.frameworks.torch.cudnn.faults import describe
+from pytest_gpuenv.frameworks.torch.cudnn.remarks import cudnn_remarks, foreign_engine
+from pytest_gpuenv.installs import loader, variables
+from pytest_gpuenv.installs.install import has_files
 from pytest_gpuenv.machine import Machine
-from pytest_gpuenv.model import Finding, Fix
+from pytest_gpuenv.model import CONTENTION, Finding, Fix
 from pytest_gpuenv.text import size
 
 _CAUSE = "cudnn-not-initialized"
+_RESOURCES = CONTENTION | {"cudnn-alloc-failed"}
+
+
+def engine_findings(machine: Machine, _found: Sequence[Finding]) -> list[Finding]:
+    """Blame another cuDNN's engine only once a real convolution has failed."""
+    result = machine.results.get("cudnn")
+    if result is None or result.status not in {"failed", "crashed"} or result.cause in _RESOURCES:
+        return []
+    if (engine := foreign_engine(machine)) is None:
+        return []
+    version = machine.facts("cudnn-install").get("version", "9")
+    reason = f"LD_LIBRARY_PATH gives cuDNN {version} an engine of another build: {engine}"
+    evidence = (result.reason, f"{engine} ({loader.supplier(engine, machine)})")
+    fix = variables.drop_entry_fix(engine, machine)
+    return [Finding("cudnn", "cudnn-sublibrary", reason, evidence, (fix,) if fix else ())]
 
 
 def handle_findings(machine: Machine, found: Sequence[Finding]) -> Iterator[Finding]:
@@ -33,11 +51,24 @@ def handle_findings(machine: Machine, found: Sequence[Finding]) -> Iterator[Find
         "cudnn",
         _CAUSE,
         reason,
-        tuple(loaded_lines(machine)),
+        tuple(_loaded_lines(machine)),
         tuple(fixes),
         "resources" if low else "environment",
         ruled_out=tuple(_ruled_out(machine, low)),
     )
+
+
+def remarks_on(cause: str, machine: Machine) -> list[str]:
+    if not cause.startswith("cudnn-") or "cudnn-install" not in machine.results:
+        return []
+    passed = "cudnn" in machine.results and machine.results["cudnn"].status == "passed"
+    version = machine.facts("cudnn-install").get("version", "")
+    return [f"cuDNN {version} passed its check in this run."] * passed + _loaded_lines(machine)
+
+
+def _loaded_lines(machine: Machine) -> list[str]:
+    result = machine.results.get("cudnn-install")
+    return cudnn_remarks(describe(result, machine)) if result and has_files(result) else []
 
 
 def _ruled_out(machine: Machine, low: bool) -> Iterator[str]:
