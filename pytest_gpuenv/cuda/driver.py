@@ -14,7 +14,6 @@ from pytest_gpuenv.machine import Build
 
 LIBRARY_NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
-STUB_LIBRARY = 34
 NO_DEVICE = 100
 INVALID_DEVICE = 101
 JIT_COMPILATION_DISABLED = 223
@@ -129,6 +128,7 @@ class DriverError(Exception):
     def __init__(self, function: str, code: int, name: str) -> None:
         super().__init__(f"{function} returned {name} ({code})")
         self.code = code
+        self.cause = cause_of(code)
 
 
 class Driver:

@@ -78,15 +78,11 @@ def _process(pid: int, used: int | None) -> dict[str, Any]:
     process: dict[str, Any] = {"pid": pid, "bytes": used or None}
     with suppress(psutil.Error, OSError):
         if sys.platform != "linux" or is_our_pid(pid, ROOT):
-            process["pid"] = pid = _process_of_thread(pid, ROOT)
+            # In a container, some drivers name the thread that opened them.
+            if group := re.search(r"(?m)^Tgid:\s*(\d+)", text_of(ROOT / f"proc/{pid}/status")):
+                process["pid"] = pid = int(group[1])
             process["name"] = psutil.Process(pid).name()
     return process
-
-
-def _process_of_thread(thread: int, root: Path) -> int:
-    """In a container, some drivers name the thread that opened them."""
-    found = re.search(r"(?m)^Tgid:\s*(\d+)", text_of(root / f"proc/{thread}/status"))
-    return int(found[1]) if found else thread
 
 
 def is_our_pid(pid: int, root: Path) -> bool:

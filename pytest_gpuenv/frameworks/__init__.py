@@ -1,20 +1,12 @@
 """The frameworks, one in each folder. Importing this imports none of them."""
 
-from pytest_gpuenv.checks import load_target
-from pytest_gpuenv.frameworks.framework import Framework, Meter
-from pytest_gpuenv.installs.builds import package_folder
-from pytest_gpuenv.machine import Build
+from importlib.util import find_spec
+from pathlib import Path
 
-__all__ = [
-    "FRAMEWORKS",
-    "LIBRARIES",
-    "OPERATIONS",
-    "Framework",
-    "Meter",
-    "find_build",
-    "framework_of",
-    "installed_builds",
-]
+from pytest_gpuenv.checks import load_target
+from pytest_gpuenv.frameworks.framework import Framework as Framework
+from pytest_gpuenv.frameworks.framework import Meter as Meter
+from pytest_gpuenv.machine import Build
 
 FRAMEWORKS: tuple[Framework, ...] = (
     load_target(f"{__name__}.torch:TORCH"),
@@ -26,18 +18,16 @@ OPERATIONS = tuple(check_id for framework in FRAMEWORKS for check_id in framewor
 """The checks that do a framework's work on the device. Each has its ``-install`` twin."""
 LIBRARIES = tuple(library for framework in FRAMEWORKS for library in framework.libraries)
 
-_BY_PACKAGE = {name: each for each in FRAMEWORKS for name in (*each.modules, *each.support_modules)}
-
-
-def framework_of(module_name: str) -> Framework | None:
-    """Return the framework that a module belongs to, its ``support_modules`` included."""
-    return _BY_PACKAGE.get(module_name.partition(".")[0])
-
 
 def find_build(module: str) -> Build | None:
     """Return what ``import <module>`` would load. Other packages' checks may name any module."""
-    if (folder := package_folder(module)) is None:
+    try:
+        spec = find_spec(module)
+    except (ImportError, ValueError):
         return None
+    if spec is None or not spec.origin:  # A bare folder of that name has no origin.
+        return None
+    folder = Path(spec.origin).parent
     known = next((framework for framework in FRAMEWORKS if framework.name == module), None)
     return known.read_build(folder) if known else Build(str(folder))
 

@@ -17,8 +17,21 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
 def library_faults(install: Install, links: Sequence[Link]) -> list[Fault]:
-    """Find what is missing or damaged, among ``links`` and the files beside them."""
-    return file_faults([*links, *_altered(install, links)], install)
+    """Find what is missing or damaged among ``links``, and other files whose size has changed.
+
+    After a pass these are the loaded ones: a cut file may fault only when its end is read.
+    After a failure they are those that are opened by path, which no walk leads to.
+    """
+    paths = install.loaded
+    if install.is_broken:
+        own = install.package.libraries if install.package and links else {}
+        nvrtc = [link.path for link in links if link.path and link.name.startswith("libnvrtc.")]
+        builtins = [path for file in nvrtc for path in file.parent.glob("libnvrtc-builtins.so.*")]
+        paths = [*own, *builtins]
+    walked = {link.path for link in links}
+    owned = ((path, install.owner(path)) for path in paths if path not in walked)
+    altered = [by_path(path) for path, owner in owned if owner and owner.is_altered(path)]
+    return file_faults([*links, *altered], install)
 
 
 def loading_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
@@ -47,23 +60,6 @@ def loaded_nvrtc(install: Install) -> Path | None:
     return next((p for p in install.loaded if re.match(r"libnvrtc\.|nvrtc64_", p.name)), None)
 
 
-def _altered(install: Install, links: Sequence[Link]) -> list[Link]:
-    """Return files outside the walk whose size is not the one that they were installed with.
-
-    After a pass these are the loaded ones: a cut file may fault only when its end is read.
-    After a failure they are those that are opened by path, which no walk leads to.
-    """
-    paths = install.loaded
-    if install.is_broken:
-        own = install.package.libraries if install.package and links else {}
-        nvrtc = [link.path for link in links if link.path and link.name.startswith("libnvrtc.")]
-        builtins = [path for file in nvrtc for path in file.parent.glob("libnvrtc-builtins.so.*")]
-        paths = [*own, *builtins]
-    walked = {link.path for link in links}
-    owned = ((path, install.owner(path)) for path in paths if path not in walked)
-    return [by_path(path) for path, owner in owned if owner and owner.is_altered(path)]
-
-
 def _dependency_faults(install: Install) -> Iterator[Fault]:
     """Find a requirement that was uninstalled, or left out by ``--no-deps``."""
     said, package = _NO_MODULE.search(install.result.reason), install.package
@@ -74,4 +70,4 @@ def _dependency_faults(install: Install) -> Iterator[Fault]:
         if ";" not in line and canonicalize_name(re.split(r"[^\w.-]", line)[0]) == name:
             reason = f"{install.title} needs {line}, but there is no module {said[1]}"
             fix = commands.install([line], package, install.machine)
-            yield Fault(frozenset({name}), "import-failed", reason, fixes=(fix,))
+            yield Fault({name}, "import-failed", reason, fixes=(fix,))

@@ -3,20 +3,11 @@
 import re
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_gpuenv.installs.paths import text_of
 
-
-def package_folder(module: str) -> Path | None:
-    """Return the folder that ``import <module>`` would load, or None if it is not installed."""
-    try:
-        spec = find_spec(module)
-    except (ImportError, ValueError):
-        return None
-    # A bare folder of that name has no origin.
-    return Path(spec.origin).parent if spec and spec.origin else None
+_LIBRARY_ROW = r"(?m)^([^,\n]+\.(?:so[.\d]*|pyd|dll)),"
 
 
 def abandoned_record(framework: str) -> Path | None:
@@ -28,14 +19,10 @@ def abandoned_record(framework: str) -> Path | None:
     for folder in (Path(entry).absolute() for entry in sys.path):
         with suppress(OSError):
             for record in sorted(path for path in folder.iterdir() if own_name.match(path.name)):
-                if _libraries_are_gone(record):
+                libraries = re.findall(_LIBRARY_ROW, text_of(record / "RECORD"))
+                if libraries and not any((folder / name).exists() for name in libraries):
                     return record
     return None
-
-
-def _libraries_are_gone(record: Path) -> bool:
-    libraries = re.findall(r"(?m)^([^,\n]+\.(?:so[.\d]*|pyd|dll)),", text_of(record / "RECORD"))
-    return bool(libraries) and not any((record.parent / name).exists() for name in libraries)
 
 
 def constants(path: Path) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Packages that have written over each other's files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,12 @@ class Overlap:
 
     component: str
     file: Path
-    rivals: tuple[Package, ...]
+    rivals: Sequence[Package]
 
     def fault(self, reason: str, wanted: str, machine: Machine) -> Fault:
         evidence = (f"{listing(self.rivals)} each list {self.file}",)
         fix = commands.replace(self.rivals, wanted, machine)
-        return Fault(frozenset({self.component}), "conflicting-packages", reason, evidence, (fix,))
+        return Fault({self.component}, "conflicting-packages", reason, evidence, (fix,))
 
 
 def overlaps(install: Install) -> Iterator[Overlap]:
@@ -37,9 +37,7 @@ def overlaps(install: Install) -> Iterator[Overlap]:
             if shared:
                 # The largest is the least likely to have one size in two builds.
                 file = max(shared, key=lambda path: family[0].libraries[path] or 0)
-                yield Overlap(
-                    component, file, tuple(packages.owners(file, install.machine) or family)
-                )
+                yield Overlap(component, file, packages.owners(file, install.machine) or family)
 
 
 def overwritten_faults(install: Install) -> Iterator[Fault]:

@@ -1,6 +1,6 @@
 """Libraries that are missing, or that no loader could use."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from pytest_gpuenv.installs.culprits import culprit
 from pytest_gpuenv.installs.install import Fault, Install
 from pytest_gpuenv.installs.nvidia import CUDA_LIBRARY, TOOLKIT, component
 from pytest_gpuenv.installs.tree import Link
-from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import Fix
 from pytest_gpuenv.text import listing
 
@@ -22,6 +21,10 @@ class _Gap:
     path: Path | None = None
     state: str = "is missing"
     package: packages.Package | None = None
+
+    def __str__(self) -> str:
+        asker = f", needed by {self.link.chain[0].name}," if self.link.chain else ""
+        return f"{self.link.name}{asker} {self.state}"
 
     @property
     def root(self) -> object:
@@ -67,19 +70,17 @@ def _gap(link: Link, install: Install) -> _Gap | None:
 
 def _asker_at_fault(gap: _Gap, install: Install) -> Fault | None:
     """A library for another CUDA major asks for things that nothing here should have."""
-    if gap.path or not gap.link.chain or gap.link.name not in install.complaint:
+    name = gap.link.name
+    if gap.path or not gap.link.chain or name not in install.complaint:
         return None
     asker, *chain = gap.link.chain
-    if not (CUDA_LIBRARY.fullmatch(asker.name) and CUDA_LIBRARY.fullmatch(gap.link.name)):
+    if not (CUDA_LIBRARY.fullmatch(asker.name) and CUDA_LIBRARY.fullmatch(name)):
         return None
     if (blamed := culprit(asker, tuple(chain), install)) is None:
         return None
-    reason = (
-        f"{install.title} cannot find {gap.link.name}, which it needs only because {blamed.clause}"
-    )
-    components = frozenset({component(asker.name)})
-    evidence = tuple(_evidence([gap]))
-    return Fault(components, "library-version-mismatch", reason, evidence, blamed.fixes)
+    reason = f"{install.title} cannot find {name}, which it needs only because {blamed.clause}"
+    components = {component(asker.name)}
+    return Fault(components, "library-version-mismatch", reason, (str(gap),), blamed.fixes)
 
 
 def _lost_folder(path: Path) -> Path | None:
@@ -90,15 +91,16 @@ def _fault(gaps: Sequence[_Gap], install: Install, cause: str) -> Fault:
     machine, names = install.machine, [gap.link.name for gap in gaps]
     absent = [gap.link.name for gap in gaps if gap.state == "is missing"]
     strays = [path for name in absent if (path := loader.find_elsewhere(name, machine))]
-    evidence = [*dict.fromkeys(_evidence(gaps))]
+    evidence = [*dict.fromkeys(map(str, gaps))]
     evidence += [f"{path} is outside the search path" for path in strays]
     # With only some of them in reach, the check would fail as before.
     folders = [path.parent for path in strays] if len(strays) == len(gaps) else []
     fixes = [variables.add_entries_fix(folders, machine)] if folders else []
-    if folders and (lender := install.borrows_from) and _are_loaded_by(lender, strays, machine):
-        evidence.append(
-            f"{lender} loads that file, so {install.name} has it only after `import {lender}`"
-        )
+    if folders and (lender := install.borrows_from):
+        lent = packages.pins(lender, machine)
+        if all(component(path.name) in lent and install.owner(path) for path in strays):
+            result = f"{install.name} has it only after `import {lender}`"
+            evidence.append(f"{lender} loads that file, so {result}")
 
     if path := gaps[0].path:
         reason, suppliers = _loss(path, gaps, install)
@@ -112,8 +114,7 @@ def _fault(gaps: Sequence[_Gap], install: Install, cause: str) -> Fault:
             clause = f": {listing(folders)} is not on its path"
         else:
             clause, fixes = _not_installed(names, install)
-    components = frozenset(map(component, names))
-    return Fault(components, cause, reason + clause, tuple(evidence), tuple(fixes))
+    return Fault(set(map(component, names)), cause, reason + clause, tuple(evidence), tuple(fixes))
 
 
 def _loss(path: Path, gaps: Sequence[_Gap], install: Install) -> tuple[str, list[packages.Package]]:
@@ -122,11 +123,7 @@ def _loss(path: Path, gaps: Sequence[_Gap], install: Install) -> tuple[str, list
     suppliers = [gap.package for gap in gaps if gap.package]
     if lost := _lost_folder(path):
         # The walk cannot see what only a lost library needs.
-        suppliers += [
-            package
-            for package in install.wheels
-            if any(file.is_relative_to(lost) for file in package.libraries)
-        ]
+        suppliers += [p for p in install.wheels if any(lost in f.parents for f in p.libraries)]
         return f"{lost} is missing, and with it {listing(names)} of {listing(suppliers)}", suppliers
     reason = f"{path}{f' of {first.package}' if first.package else ''} {first.state}"
     return reason + (f"; {listing(names[1:])} cannot load either" if names[1:] else ""), suppliers
@@ -143,11 +140,6 @@ def _repair(
     if suppliers:
         return "", commands.reinstall(suppliers, install.machine)
     return "", Fix(f"Replace {path} with a sound copy, or delete it.")
-
-
-def _are_loaded_by(framework: str, paths: Sequence[Path], machine: Machine) -> bool:
-    wanted = packages.pins(framework, machine)
-    return all(component(path.name) in wanted and packages.owner(path, machine) for path in paths)
 
 
 def _not_installed(libraries: Sequence[str], install: Install) -> tuple[str, list[Fix]]:
@@ -176,9 +168,3 @@ def _not_installed(libraries: Sequence[str], install: Install) -> tuple[str, lis
         return "", [commands.install([requirement], install.package, machine)]
     names = listing(libraries)
     return "", [Fix(f"Install the package that has {names}, or add its folder to LD_LIBRARY_PATH.")]
-
-
-def _evidence(gaps: Sequence[_Gap]) -> Iterator[str]:
-    for gap in gaps:
-        asker = f", needed by {gap.link.chain[0].name}," if gap.link.chain else ""
-        yield f"{gap.link.name}{asker} {gap.state}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,12 +23,12 @@ class Fault:
     check only as a consequence.
     """
 
-    components: frozenset[str]
+    components: Set[str]
     cause: str
     reason: str
     evidence: tuple[str, ...] = ()
     fixes: tuple[Fix, ...] = ()
-    explains: frozenset[str] = frozenset()
+    explains: Set[str] = frozenset()
 
 
 @dataclass(frozen=True)

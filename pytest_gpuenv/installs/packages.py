@@ -105,9 +105,7 @@ class Pin:
 def installed(machine: Machine) -> list[Package]:
     """Return the CUDA-related wheels on ``sys.path``, in its order."""
     roots = dict.fromkeys(Path(os.path.realpath(entry)) for entry in machine.sys_path)
-    return [
-        package for root in roots for package in _packages_at(root, machine) if package.is_wheel
-    ]
+    return [each for root in roots for each in _packages_at(root, machine) if each.is_wheel]
 
 
 def conda_packages(inside: Path, machine: Machine) -> list[Package]:
@@ -120,14 +118,9 @@ def owners(path: str | Path, machine: Machine) -> list[Package]:
     """Return the packages that list a file, the one whose copy is there first."""
     for file in dict.fromkeys((located(path), Path(os.path.realpath(path)))):
         for root in file.parents:
-            found = [
-                package
-                for package in _packages_at(root, machine)
-                # conda writes dist-info too, but knows the package by another name.
-                if file in package.libraries
-                and not (package.is_wheel and package.installer == "conda")
-            ]
-            if found:
+            listers = (each for each in _packages_at(root, machine) if file in each.libraries)
+            # conda writes dist-info too, but knows the package by another name.
+            if found := [p for p in listers if not (p.is_wheel and p.installer == "conda")]:
                 return sorted(found, key=lambda package: _altered_count(package, file))
     return []
 

@@ -11,7 +11,7 @@ from pytest_gpuenv.installs.nvidia import component
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.text import listing
 
-_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
+_TOOLKIT_VARIABLES = ("CUDA_PATH", "CUDA_HOME")  # Where they agree, the later is named.
 _USUAL_TOOLKIT = "/usr/local/cuda"
 
 
@@ -43,7 +43,11 @@ def _by_folder(paths: list[Path], install: Install) -> list[str]:
     for path in paths:
         package = install.owner(path)
         home = package.root if package else path.parent
-        groups.setdefault((_why(path, install), home), []).append(path)
+        if install.wheel_search == "first" and package in install.wheels:
+            why = f"found by {install.name}'s search of wheels"
+        else:
+            why = loader.why(path, install.machine, install.anchors)
+        groups.setdefault((why, home), []).append(path)
     lines = []
     for (why, _), group in groups.items():
         base = os.path.commonpath([path.parent for path in group])
@@ -56,19 +60,9 @@ def _by_folder(paths: list[Path], install: Install) -> list[str]:
     return lines
 
 
-def _why(path: Path, install: Install) -> str:
-    if install.wheel_search == "first" and install.owner(path) in install.wheels:
-        return f"found by {install.name}'s search of wheels"
-    return loader.why(path, install.machine, install.anchors)
-
-
 def toolkits(machine: Machine) -> dict[str, str]:
     """Return the toolkit folders that a reader would suspect, with what points to each."""
-    named = {
-        machine.environ[key]: key
-        for key in reversed(_TOOLKIT_VARIABLES)
-        if machine.environ.get(key)
-    }
+    named = {root: key for key in _TOOLKIT_VARIABLES if (root := machine.environ.get(key))}
     is_named = os.path.realpath(_USUAL_TOOLKIT) in map(os.path.realpath, named)
     return named if is_named or not Path(_USUAL_TOOLKIT).is_dir() else {**named, _USUAL_TOOLKIT: ""}
 

@@ -39,10 +39,8 @@ def _displaced(links: Sequence[Link], install: Install) -> Link | None:
     """Return one of the framework's own libraries for which the loader takes another file."""
     own = install.package.libraries if install.package else {}
     names = {path.name for path in own}
-    for link in links:
-        if link.path and link.name in names and located(link.path) not in own:
-            return link
-    return None
+    namesakes = (link for link in links if link.name in names)
+    return next((link for link in namesakes if link.path and located(link.path) not in own), None)
 
 
 def _by_prefix(symbol: str, links: Sequence[Link]) -> Link | None:
@@ -70,8 +68,8 @@ def _unmet_imports(
                     return
 
 
-def _culprit(link: Link | None, install: Install) -> Culprit | None:
-    return culprit(link.path, link.chain, install) if link and link.path else None
+def _culprit(link: Link, install: Install) -> Culprit | None:
+    return culprit(link.path, link.chain, install) if link.path else None
 
 
 def _fault(
@@ -84,11 +82,10 @@ def _fault(
     for link in pair:
         if blamed := _culprit(link, install):
             part, reason = component(link.name), f"{need}, but {blamed.clause}"
-            return Fault(frozenset({part}), mismatch_cause(part), reason, evidence, blamed.fixes)
+            return Fault({part}, mismatch_cause(part), reason, evidence, blamed.fixes)
     if library is None or library.path is None or not CUDA_LIBRARY.fullmatch(library.name):
         return None
     supplier = loader.supplier(library.path, install.machine)
     reason = f"{need}, but {library.path} ({supplier}) lacks it"
     fix = Fix(f"Install the release of {library.name} that {asker_name} was built against.")
-    components = frozenset({component(library.name)})
-    return Fault(components, "library-version-mismatch", reason, evidence, (fix,))
+    return Fault({component(library.name)}, "library-version-mismatch", reason, evidence, (fix,))

@@ -34,12 +34,8 @@ def follow(name: str, chain: tuple[Path, ...], install: Install) -> Link:
     loaded = [path for path in install.loaded if name in {path.name, elf.dynamic(path).soname}]
     place = loader.resolve(name, install.machine, chain)
     searched = [place.path] if place else []
-    wheels = [
-        path
-        for entry in install.machine.sys_path
-        for path in Path(entry).glob(f"nvidia/*/lib/{name}")
-        if not elf.is_passed_over(path)
-    ]
+    copies = (Path(entry).glob(f"nvidia/*/lib/{name}") for entry in install.machine.sys_path)
+    wheels = [path for paths in copies for path in paths if not elf.is_passed_over(path)]
     if place and place.via == "LD_PRELOAD":
         choices = searched
     elif install.wheel_search == "first":

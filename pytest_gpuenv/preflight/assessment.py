@@ -1,6 +1,6 @@
 """Results, diagnosed."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from pytest_gpuenv.preflight.facts import facts_of
 from pytest_gpuenv.preflight.import_order import with_cure
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.preflight.trials import with_tried_fixes
-from pytest_gpuenv.probe.needs import with_measured_backends
+from pytest_gpuenv.probe.needs import Results
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Assessment:
     findings: tuple[Finding, ...] = ()
 
     @property
-    def results(self) -> Mapping[str, CheckResult]:
+    def results(self) -> Results:
         return self.machine.results
 
     @cached_property
@@ -33,13 +33,15 @@ class Assessment:
 
 
 def assess(
-    measured: Mapping[str, CheckResult],
+    measured: Results,
     builds: Mapping[str, Build],
     prober: Prober,
     catalog: Callable[[], Catalog],
-    trials: MutableMapping[str, CheckResult],
+    trials: dict[str, CheckResult],
 ) -> Assessment:
-    builds = with_measured_backends(builds, measured)
+    # Where its files did not say, a framework's import may have shown that it is for ROCm.
+    on_rocm = [name for name in builds if "rocm" in Machine(measured).facts(f"{name}-install")]
+    builds = {**builds, **{name: replace(builds[name], backend="rocm") for name in on_rocm}}
     machine = Machine(measured, builds, prober.environ, prober.sys_path)
     results, findings = diagnose(machine, catalog)
     if any(build.backend == "rocm" for build in builds.values()):

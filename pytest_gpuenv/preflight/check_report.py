@@ -18,12 +18,8 @@ from pytest_gpuenv.probe.registry import with_needs
 
 def device_free(prober: Prober) -> list[str]:
     """Return the checks that ``--no-device`` runs."""
-    return [
-        check.id
-        for check in prober.checks.values()
-        if not check.uses_device
-        and not {"driver", "nvml"} & {*with_needs([check.id], prober.checks)}
-    ]
+    ids = (check.id for check in prober.checks.values() if not check.uses_device)
+    return [key for key in ids if {"driver", "nvml"}.isdisjoint(with_needs([key], prober.checks))]
 
 
 def report_on(

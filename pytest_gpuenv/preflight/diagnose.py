@@ -1,7 +1,7 @@
 """Gives every check that did not pass a cause, and lists the independent faults."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from pytest_gpuenv.cuda.findings.device import device_finding
@@ -17,6 +17,7 @@ from pytest_gpuenv.knowledge import Catalog
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import CONTENTION, USABLE, CheckResult, Finding, Fix, Verdict
 from pytest_gpuenv.preflight.facts import facts_of
+from pytest_gpuenv.probe.needs import Results
 from pytest_gpuenv.probe.registry import BUILT_IN
 
 _GPU_ERROR = re.compile(r"(?i)\b(cu|nvrtc|hip|miopen)\w*[ _]?(error|status)")
@@ -50,12 +51,9 @@ def diagnose(
     return results, [_completed(finding, machine, catalog) for finding in distinct.values()]
 
 
-def verdict(results: Mapping[str, CheckResult], findings: Iterable[Finding]) -> Verdict:
-    absences = {
-        finding.cause == "requirement-unmet"
-        or (finding.check in results and results[finding.check].status == "absent")
-        for finding in findings
-    }
+def verdict(results: Results, findings: Iterable[Finding]) -> Verdict:
+    absent = {key for key, result in results.items() if result.status == "absent"}
+    absences = {each.cause == "requirement-unmet" or each.check in absent for each in findings}
     if not absences:
         return "ok"
     return "absent" if all(absences) else "broken"
@@ -97,7 +95,7 @@ def _misfit(framework: Framework, machine: Machine) -> Finding | None:
         return None
     cuda = build.cuda or machine.facts(f"{framework.name}-install").get("cuda")
     name = f"{framework.title} {build.version}".strip()
-    return driver_too_old(machine, check, name, cuda, ROOT) or no_kernel_image(
+    return driver_too_old(machine, check, name, cuda) or no_kernel_image(
         machine, check, framework.title, build.version, cuda, framework.arch_variable
     )
 
@@ -122,17 +120,12 @@ def _recognised(
     return replace(result, cause="check-failed")
 
 
-def _finding_for(
-    result: CheckResult, findings: list[Finding], results: Mapping[str, CheckResult]
-) -> Finding | None:
+def _finding_for(result: CheckResult, findings: list[Finding], results: Results) -> Finding | None:
     """Return the check's own finding, or that of another check which died the same way."""
     symptom = _symptom(result)
     own = (finding for finding in findings if finding.check == result.id)
-    shared = (
-        finding
-        for finding in findings
-        if symptom and finding.check in results and _symptom(results[finding.check]) == symptom
-    )
+    others = (finding for finding in findings if symptom and finding.check in results)
+    shared = (finding for finding in others if _symptom(results[finding.check]) == symptom)
     return next(own, None) or next(shared, None)
 
 

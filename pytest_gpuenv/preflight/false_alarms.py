@@ -2,12 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from pytest_gpuenv.checks import Check
 from pytest_gpuenv.cuda.driver import Driver
 from pytest_gpuenv.cuda.runpath import driver_of
 from pytest_gpuenv.frameworks import FRAMEWORKS
@@ -15,6 +14,7 @@ from pytest_gpuenv.installs.loaded import mapped_files
 from pytest_gpuenv.model import BROKEN, CheckResult
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.probe.imports import after_import
+from pytest_gpuenv.probe.needs import Results
 
 
 def why_false_alarm(
@@ -32,22 +32,17 @@ def why_false_alarm(
         return ""
     for each in FRAMEWORKS:
         lender = each.borrows_from
-        may_borrow = (
-            check.id == f"{each.name}-install" and lender and lender in (*sys.modules, *imports)
-        )
-        if may_borrow and _passes_after(lender, check, prober):
-            return f"{each.title} finds its libraries only after `import {lender}`"
+        if check.id == f"{each.name}-install" and lender and lender in (*sys.modules, *imports):
+            checks = {check.id: after_import(check, lender)}
+            retrial = replace(prober, checks=checks, cache_folder=None).run([check.id])
+            if retrial[check.id].status == "passed":
+                return f"{each.title} finds its libraries only after `import {lender}`"
     if check.uses_device and held_by_run(result.cause or ""):
         return "this run itself is using the GPU"
     return ""
 
 
-def _passes_after(module: str, check: Check, prober: Prober) -> bool:
-    retrial = replace(prober, checks={check.id: after_import(check, module)}, cache_folder=None)
-    return retrial.run([check.id])[check.id].status == "passed"
-
-
-def overlooked_driver(results: Mapping[str, CheckResult], search: bool) -> str | None:
+def overlooked_driver(results: Results, search: bool) -> str | None:
     """Return the driver that this process reaches and the probes did not, if there is one.
 
     To ``search`` the paths of all loaded libraries takes some milliseconds.

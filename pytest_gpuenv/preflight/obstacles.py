@@ -1,17 +1,15 @@
 """Holds a requirement against the results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_gpuenv.frameworks import FRAMEWORKS, LIBRARIES
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import BROKEN, FATAL, USABLE, CheckResult, Status
 from pytest_gpuenv.preflight.requirement import Requirement
-from pytest_gpuenv.probe.needs import root_of
+from pytest_gpuenv.probe.needs import Results, root_of
 from pytest_gpuenv.probe.registry import IMPORTS
 from pytest_gpuenv.text import size
-
-Results = Mapping[str, CheckResult]
 
 # What a test that runs anyway fails with, for lack of each thing.
 _SYMPTOMS = {
@@ -66,13 +64,9 @@ def _severity(obstacle: Obstacle) -> tuple[bool, bool]:
 
 
 def _group_obstacle(group: tuple[str, ...], results: Results) -> Obstacle | None:
-    obstacles = []
-    for check_id in group:
-        result = results.get(check_id)
-        if result is None or root_of(result, results).status in USABLE:
-            return None
-        obstacles.append(obstacle_of(result, results))
-    return min(obstacles, key=_severity)
+    if any(key not in results or root_of(results[key], results).status in USABLE for key in group):
+        return None
+    return min((obstacle_of(results[key], results) for key in group), key=_severity)
 
 
 def _unmet_limits(requirement: Requirement, machine: Machine) -> Iterator[Obstacle]:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 
 from pytest_gpuenv.checks import Check
@@ -52,9 +53,9 @@ class Prober:
         return Client(plan, self.environ, self.folder, self.alarm if speculative else None)
 
     def run(
-        self, targets: Collection[str], known: Iterable[CheckResult] = ()
+        self, targets: Collection[str], known: Iterable[CheckResult] = (), patience: float = inf
     ) -> dict[str, CheckResult]:
-        """Run the targets and what they need, and return the new results."""
+        """Run the targets and what they need, and return their results with the known ones."""
         with closing(self.start(targets, known)) as client:
-            client.wait(targets, self.progress)
+            client.wait(targets, self.progress, patience)
             return client.results

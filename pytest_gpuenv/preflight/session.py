@@ -3,8 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 
 from pytest_gpuenv.frameworks import OPERATIONS
 from pytest_gpuenv.knowledge import Catalog
@@ -24,29 +24,24 @@ _GLANCE_SECONDS = 2.0
 _RECHECK_SECONDS = 30.0
 
 
+@dataclass
 class Preflight:
     """``held_by_run`` says whether this run's own processes explain a busy or full GPU.
 
     It is None where no test will run in this process, which then has no say in any result.
     """
 
-    def __init__(
-        self,
-        prober: Prober,
-        catalog: Callable[[], Catalog],
-        held_by_run: Callable[[str], bool] | None = None,
-        imports: Sequence[str] = (),
-        init_first: bool = False,
-    ) -> None:
-        self.prober = prober
-        self.environment = ProcessEnvironment(prober.environ, prober.sys_path)
+    prober: Prober
+    catalog: Callable[[], Catalog]
+    held_by_run: Callable[[str], bool] | None = None
+    imports: Sequence[str] = ()
+    init_first: bool = False
+
+    def __post_init__(self) -> None:
+        self.environment = ProcessEnvironment(self.prober.environ, self.prober.sys_path)
         self.assessment: Assessment | None = None
         self.shared: SharedRun | None = None
         self.measured: dict[str, CheckResult] = {}
-        self._catalog = catalog
-        self._held_by_run = held_by_run
-        self._imports = imports
-        self._init_first = init_first
         self._fingerprint = self.environment.fingerprint()
         self._trials: dict[str, CheckResult] = {}
         self._asked: set[str] = set()
@@ -87,7 +82,9 @@ class Preflight:
         wanted = self._asked | set(ids)
         if "driver" in with_needs(wanted, self.prober.checks):
             wanted.add("nvml")
-        self._follow_own_driver()
+        if file := self._overlooked_driver():  # The suite has reached it, and the probes did not.
+            self.prober = replace(self.prober, driver_file=file)
+            self._start_over(self._fingerprint)
         if self.assessment and wanted == self._asked and devices <= self.prober.devices:
             return self.assessment
         self.prober = replace(self.prober, devices=max(devices, self.prober.devices))
@@ -124,31 +121,28 @@ class Preflight:
         self._complete(self._asked)
         return self._assess()
 
-    def _await(self, ids: list[str], patience: float = math.inf) -> None:
+    def _await(self, ids: Collection[str], patience: float = math.inf) -> None:
         if self._head_start:
             self._head_start.wait(ids, self.prober.progress, patience)
             self.measured.update(self._head_start.results)
             return
         with self._turn():
             if missing := [check_id for check_id in ids if check_id not in self.measured]:
-                with closing(self.prober.start(missing, self.measured.values())) as client:
-                    client.wait(missing, self.prober.progress, patience)
-                    self.measured.update(client.results)
+                self.measured.update(self.prober.run(missing, self.measured.values(), patience))
 
     def _complete(self, wanted: set[str]) -> None:
         if self._head_start:
-            self._head_start.narrow(wanted)
-            self._head_start.wait(wanted, self.prober.progress)
-            self.measured.update(self._head_start.results)
+            self._head_start.workspace.narrow(wanted)
+            self._await(wanted)
             self._end_head_start()
         if self._needs_more_devices():
             del self.measured["device"]
         if not wanted <= set(self.measured):
             self.measured.update(self.prober.run(wanted, self.measured.values()))
         device = self.measured.get("device")
-        if self._imports and device and device.status == "passed" and IMPORTS not in self.measured:
+        if self.imports and device and device.status == "passed" and IMPORTS not in self.measured:
             self.measured[IMPORTS] = examine_imports(
-                self._imports, self._init_first, self.prober, self.measured
+                self.imports, self.init_first, self.prober, self.measured
             )
 
     def _needs_more_devices(self) -> bool:
@@ -163,28 +157,25 @@ class Preflight:
         shown = [*with_needs(self._asked, self.prober.checks), IMPORTS]
         results = {key: self.measured[key] for key in shown if key in self.measured}
         builds = self.environment.builds
-        assessment = assess(results, builds, self.prober, self._catalog, self._trials)
-        if false_alarms := self._false_alarms(assessment):
+        assessment = assess(results, builds, self.prober, self.catalog, self._trials)
+        judged = self.assessment.results if self.assessment else {}
+        false_alarms = {
+            key: CheckResult(key, "inconclusive", f"{why} ({result.reason})")
+            for key, result in assessment.results.items()
+            if self.held_by_run and key not in judged
+            if (why := why_false_alarm(result, self.prober, self.imports, self._in_the_way))
+        }
+        if false_alarms:
             self.measured |= false_alarms
             return self._assess()
         self.assessment = assessment
         return assessment
 
-    def _false_alarms(self, assessment: Assessment) -> dict[str, CheckResult]:
-        judged = self.assessment.results if self.assessment else {}
-        return {
-            key: CheckResult(key, "inconclusive", f"{why} ({result.reason})")
-            for key, result in assessment.results.items()
-            if self._held_by_run
-            and key not in judged
-            and (why := why_false_alarm(result, self.prober, self._imports, self._in_the_way))
-        }
-
     def _in_the_way(self, cause: str) -> bool:
         # Once tests are running, nothing can show that they are not the ones using the GPU.
         if self._tests_have_begun and cause in CONTENTION:
             return True
-        return bool(self._held_by_run and self._held_by_run(cause))
+        return bool(self.held_by_run and self.held_by_run(cause))
 
     def _follow_environment(self) -> None:
         """Start over if a conftest has changed what a probe would see."""
@@ -197,15 +188,9 @@ class Preflight:
             self._start_over(fingerprint)
 
     def _overlooked_driver(self) -> str | None:
-        if self.prober.driver_file or self._held_by_run is None:
+        if self.prober.driver_file or self.held_by_run is None:
             return None
         return overlooked_driver(self.measured, search=not self._tests_have_begun)
-
-    def _follow_own_driver(self) -> None:
-        """Start over if the suite has reached a driver that the probes did not find."""
-        if file := self._overlooked_driver():
-            self.prober = replace(self.prober, driver_file=file)
-            self._start_over(self._fingerprint)
 
     def _start_over(self, fingerprint: str) -> None:
         had_head_start = self._head_start is not None

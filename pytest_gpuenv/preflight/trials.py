@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
@@ -11,15 +11,13 @@ from pytest_gpuenv.installs.paths import python_path
 from pytest_gpuenv.model import CheckResult, Finding, Fix
 from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.probe.environment import changed, digest
+from pytest_gpuenv.probe.needs import Results
 
 MAX_TRIALS = 4
 
 
 def with_tried_fixes(
-    finding: Finding,
-    results: Mapping[str, CheckResult],
-    prober: Prober,
-    outcomes: MutableMapping[str, CheckResult],
+    finding: Finding, results: Results, prober: Prober, outcomes: dict[str, CheckResult]
 ) -> Finding:
     """``outcomes`` remembers the trials of this run, so that none is repeated."""
     fixes: list[Fix] = []
@@ -39,7 +37,7 @@ def with_tried_fixes(
 
 
 def _trial(
-    check_id: str, fix: Fix, prober: Prober, outcomes: MutableMapping[str, CheckResult]
+    check_id: str, fix: Fix, prober: Prober, outcomes: dict[str, CheckResult]
 ) -> CheckResult | None:
     # Other GPUs belong to other jobs, so no trial touches what makes them visible.
     if any("VISIBLE_DEVICES" in name or name == "CUDA_DEVICE_ORDER" for name in fix.environment):

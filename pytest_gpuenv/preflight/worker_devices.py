@@ -16,14 +16,10 @@ def describe_host(run_id: str, timeout: float) -> str:
     """Return, as JSON, the driver's result and the devices that this process may use."""
     preflight = Preflight(Prober(BUILT_IN, timeout), load_catalog)
     preflight.join(run_id)
-    driver = preflight.driver()
+    driver = replace(preflight.driver(), host=platform.node())
     count = len(driver.facts.get("devices", ()))
-    return json.dumps(
-        {
-            "driver": replace(driver, host=platform.node()).to_data(),
-            "visible": visible_devices(os.environ.get("CUDA_VISIBLE_DEVICES"), count),
-        }
-    )
+    visible = visible_devices(os.environ.get("CUDA_VISIBLE_DEVICES"), count)
+    return json.dumps({"driver": driver.to_data(), "visible": visible})
 
 
 def visible_devices(variable: str | None, count: int) -> list[str]:

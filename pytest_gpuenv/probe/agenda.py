@@ -9,8 +9,7 @@ from pytest_gpuenv.checks import Check
 from pytest_gpuenv.frameworks import find_build
 from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe import needs
-from pytest_gpuenv.probe.cache import Cache
+from pytest_gpuenv.probe import cache, needs
 from pytest_gpuenv.probe.processes import is_running
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Plan, Workspace
 from pytest_gpuenv.probe.registry import with_needs
@@ -28,7 +27,6 @@ class Agenda:
         self._results = {result.id: result for result in plan.known}
         frameworks = {check.framework for check in plan.checks}
         self._builds = {name: find_build(name) for name in frameworks if name}
-        self._cache = Cache(plan, self._builds)
         self._server, self._servers_parent = os.getpid(), os.getppid()
 
     @property
@@ -42,7 +40,8 @@ class Agenda:
         return self._builds.get(check.framework or "")
 
     def record(self, check: Check, result: CheckResult, files_used: list[str]) -> None:
-        self._cache.store(check, self.results, result, files_used)
+        if path := cache.entry_path(check, self._plan, self.build_of(check), self.results):
+            cache.store(path, result, files_used)
         self._publish(result)
 
     def is_pending(self, check: Check) -> bool:
@@ -57,7 +56,8 @@ class Agenda:
         build = self.build_of(check)
         known = needs.blocked(check, self.results, build) or needs.missing(check, build)
         if known is None and self._is_useful(check):
-            known = self._cache.load(check, self.results)
+            path = cache.entry_path(check, self._plan, build, self.results)
+            known = cache.load(path, check.id) if path else None
         if known:
             self._publish(known)
 
@@ -73,13 +73,16 @@ class Agenda:
         """Wait until the check may start, and say whether it then needs a process."""
         if "device" in check.needs:  # An importer can be ready before the server has got that far.
             _wait_while(lambda: self.is_pending(self._checks["device"]))
-        if self.is_held_back(check) and self.needs_process(check):
+        if self._is_held_back(check) and self.needs_process(check):
             _wait_while(lambda: self._workspace.narrowed() is None and not self.stopped())
         # The tests may be selected after a need's turn has passed. pytest then starts a new server.
         needed = (self._checks[check_id] for check_id in check.needs)
         return self.needs_process(check) and not any(map(self.is_pending, needed))
 
-    def is_held_back(self, check: Check) -> bool:
+    def can_start_now(self, check: Check) -> bool:
+        return not check.needs and self.needs_process(check) and not self._is_held_back(check)
+
+    def _is_held_back(self, check: Check) -> bool:
         """Tell whether the check must not run on speculation, before the tests are selected."""
         # An earlier run did without it, so importing a framework for it is probably a waste.
         unlikely = check.framework and any(result.cached for result in self.results.values())

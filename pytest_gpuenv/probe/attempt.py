@@ -1,13 +1,14 @@
 """Watches one child, and makes a result of whatever becomes of it."""
 
 import os
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe.processes import Child, describe_exit
+from pytest_gpuenv.probe.processes import Child, describe_exit, fork
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Journal
 
 _STDERR_KEPT = 2000
@@ -19,29 +20,33 @@ class Attempt:
     """The files of one child, and what it has reported through them."""
 
     _child: Child
-    _started: float
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.journal_path = folder / f"{name}.journal"
-        self.stderr_path = folder / f"{name}.stderr"
-        self.journal = Journal(self.journal_path)
+        self._stderr_path = folder / f"{name}.stderr"
+        self.journal = Journal(folder / f"{name}.journal")
         self.said: dict[str, Any] = {}
         self.cancelled = False
         self._facts: dict[str, Any] = {}
         self._exit_code: int | None = None
         self._seconds = 0.0
 
-    def follow(self, child: Child) -> None:
-        """Start the clock for a child that has just been started."""
-        self._child, self._started = child, time.monotonic()
+    def fork(self, work: Callable[[], None]) -> None:
+        self._child = fork(work, self._stderr_path)
+
+    def spawn(self, command: Sequence[str]) -> None:
+        with self._stderr_path.open("ab") as file:
+            process = subprocess.Popen(command, stderr=file, start_new_session=True)
+        self._child = Child(process.pid, process.poll)
 
     def watch(self, timeout: float, wanted: Callable[[], bool]) -> None:
         """Return when the child ends, runs out of time or is no longer wanted."""
         try:
             while True:
                 self._exit_code = self._child.exit_code()
-                self._listen()
-                self._seconds = time.monotonic() - self._started
+                for event in self.journal.read_new():
+                    self._facts.update(event.pop("facts", {}))
+                    self.said.update(event)
+                self._seconds = time.monotonic() - self._child.started
                 if self._exit_code is not None:
                     return
                 is_wanted = wanted()
@@ -49,8 +54,8 @@ class Attempt:
                 if "supervising" not in self.said and (self._seconds > timeout or not is_wanted):
                     self.cancelled = not is_wanted
                     return
-                if self.stderr_path.stat().st_size > _STDERR_LIMIT:
-                    os.truncate(self.stderr_path, 0)
+                if self._stderr_path.stat().st_size > _STDERR_LIMIT:
+                    os.truncate(self._stderr_path, 0)
                 time.sleep(POLL_SECONDS)
         finally:
             self._child.end()
@@ -64,7 +69,8 @@ class Attempt:
         step = said.get("step", "")
         if said.get("status") != "passed":
             facts["step"] = step
-            if stderr := self._stderr_end():
+            stderr_end = self._stderr_path.read_bytes()[-_STDERR_KEPT:]
+            if stderr := stderr_end.decode(errors="replace").strip():
                 facts["stderr"] = stderr
         if "status" not in said:
             where = f"during {step}" if step else "before its first step"
@@ -80,19 +86,6 @@ class Attempt:
                 if last_line.isprintable() and last_line.isascii() and last_line:
                     reason += f": {last_line[-160:]}"
                 said.update(status="crashed", cause="check-crashed", reason=reason)
-        return CheckResult(
-            check_id,
-            said["status"],
-            " ".join(said["reason"].split())[:_REASON_LIMIT],
-            said.get("cause"),
-            seconds=round(self._seconds, 3),
-            facts=facts,
-        )
-
-    def _listen(self) -> None:
-        for event in self.journal.read_new():
-            self._facts.update(event.pop("facts", {}))
-            self.said.update(event)
-
-    def _stderr_end(self) -> str:
-        return self.stderr_path.read_bytes()[-_STDERR_KEPT:].decode(errors="replace").strip()
+        reason = " ".join(said["reason"].split())[:_REASON_LIMIT]
+        cause, seconds = said.get("cause"), round(self._seconds, 3)
+        return CheckResult(check_id, said["status"], reason, cause, seconds=seconds, facts=facts)

@@ -6,7 +6,7 @@ Only passes are kept, so a stale entry can let a test run but can never skip one
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +16,7 @@ from pytest_gpuenv.installs.loaded import mapped_files
 from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import CheckResult
 from pytest_gpuenv.probe.environment import digest, probe_variables
+from pytest_gpuenv.probe.needs import Results
 from pytest_gpuenv.probe.protocol import Plan
 from pytest_gpuenv.probe.registry import BUILT_IN
 
@@ -68,53 +69,40 @@ def _stamp(paths: Iterable[str]) -> str:
     return digest(stamps)
 
 
-class Cache:
-    def __init__(self, plan: Plan, builds: Mapping[str, Build | None]) -> None:
-        self._plan = plan
-        self._builds = builds
-
-    def load(self, check: Check, results: Mapping[str, CheckResult]) -> CheckResult | None:
-        path = self._path(check, results)
-        with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-            if path and (entry := json.loads(path.read_bytes()))["stamp"] == _stamp(entry["files"]):
-                reason, facts = str(entry["reason"]), dict(entry["facts"])
-                return CheckResult(check.id, "passed", reason, cached=True, facts=facts)
+def entry_path(check: Check, plan: Plan, build: Build | None, results: Results) -> Path | None:
+    """Return where the check's pass is kept, or None if the cache has no say in it."""
+    if not applies(check, plan):
         return None
+    # After `device` failed, only a fresh pass shows that the GPU works all the same.
+    if check.uses_device and ("device" not in results or results["device"].status != "passed"):
+        return None
+    key = [
+        check.id,
+        sys.executable,
+        sys.version,
+        build and [asdict(build), _stamp([str(Path(build.path).parent)])],
+        probe_variables(os.environ),
+        plan.driver_file,
+        results["driver"].facts if check.uses_device else None,
+    ]
+    return Path(plan.cache_folder or "") / f"{digest(key)}.json"
 
-    def store(
-        self,
-        check: Check,
-        results: Mapping[str, CheckResult],
-        result: CheckResult,
-        files: Sequence[str],
-    ) -> None:
-        path = self._path(check, results)
-        if path is None:
+
+def load(path: Path, check_id: str) -> CheckResult | None:
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        if (entry := json.loads(path.read_bytes()))["stamp"] == _stamp(entry["files"]):
+            reason, facts = str(entry["reason"]), dict(entry["facts"])
+            return CheckResult(check_id, "passed", reason, cached=True, facts=facts)
+    return None
+
+
+def store(path: Path, result: CheckResult, files: Sequence[str]) -> None:
+    with suppress(OSError, ValueError):  # A module's __file__ may be no path at all.
+        if result.status != "passed" or not files:
+            path.unlink(missing_ok=True)
             return
-        with suppress(OSError, ValueError):  # A module's __file__ may be no path at all.
-            if result.status != "passed" or not files:
-                path.unlink(missing_ok=True)
-                return
-            entry = {**result.to_data(), "files": files, "stamp": _stamp(files)}
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps(entry), encoding="utf-8")
-            draft.replace(path)
-
-    def _path(self, check: Check, results: Mapping[str, CheckResult]) -> Path | None:
-        if not applies(check, self._plan):
-            return None
-        # After `device` failed, only a fresh pass shows that the GPU works all the same.
-        if check.uses_device and ("device" not in results or results["device"].status != "passed"):
-            return None
-        build = self._builds.get(check.framework or "")
-        key = [
-            check.id,
-            sys.executable,
-            sys.version,
-            build and [asdict(build), _stamp([str(Path(build.path).parent)])],
-            probe_variables(os.environ),
-            self._plan.driver_file,
-            results["driver"].facts if check.uses_device else None,
-        ]
-        return Path(self._plan.cache_folder or "") / f"{digest(key)}.json"
+        entry = {**result.to_data(), "files": files, "stamp": _stamp(files)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(entry), encoding="utf-8")
+        draft.replace(path)

@@ -45,13 +45,9 @@ def run_check(check: Check, plan: Plan, journal: Journal) -> None:
         journal.append({"status": error.status, "reason": error.reason, "cause": error.cause})
     except Exception as error:
         own_fault = isinstance(error, _OWN_FAULTS) and not step.startswith("import")
-        journal.append(
-            {
-                "status": "inconclusive" if own_fault else "failed",
-                "reason": f"{step}: {_headline(error)}" if step else _headline(error),
-                "facts": {"error": _chain_text(error)},
-            }
-        )
+        status = "inconclusive" if own_fault else "failed"
+        reason = f"{step}: {_headline(error)}" if step else _headline(error)
+        journal.append({"status": status, "reason": reason, "facts": {"error": _chain_text(error)}})
     else:
         journal.append({"status": "passed", "reason": str(found or "")})
         if cache.applies(check, plan):

@@ -12,7 +12,6 @@ from subprocess import DEVNULL, Popen, TimeoutExpired
 from time import monotonic, sleep
 
 from pytest_gpuenv.model import CheckResult
-from pytest_gpuenv.probe.environment import without_coverage
 from pytest_gpuenv.probe.needs import has_mps
 from pytest_gpuenv.probe.processes import describe_exit
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Plan, Workspace, python_command
@@ -22,6 +21,8 @@ Progress = Callable[[str, float], None]
 """Called again and again with the check being waited for, and the seconds that it has had."""
 
 _STOP_SECONDS = 3.0
+# Coverage would measure the probe, and leave data files in the user's folder.
+_COVERAGE_PREFIXES = ("COVERAGE_PROCESS_", "COV_CORE_")
 
 
 class ProbeError(Exception):
@@ -35,17 +36,17 @@ class Client:
         self, plan: Plan, environ: Mapping[str, str], folder: Path, alarm: int | None
     ) -> None:
         self.plan = plan
-        self.results: dict[str, CheckResult] = {}
+        self.results = {result.id: result for result in plan.known}
         self._done = False
         self._started: dict[str, float] = {}
-        self._workspace = Workspace(Path(tempfile.mkdtemp(prefix="gpuenv-probe-")))
-        self._workspace.write_plan(plan)
-        self._log = self._workspace.folder / "server.stderr"
+        self.workspace = Workspace(Path(tempfile.mkdtemp(prefix="gpuenv-probe-")))
+        self.workspace.write_plan(plan)
+        self._log = self.workspace.folder / "server.stderr"
         with self._log.open("wb") as log:
             self._process = Popen(
-                python_command("pytest_gpuenv.probe.server", str(self._workspace.folder)),
+                python_command("pytest_gpuenv.probe.server", str(self.workspace.folder)),
                 cwd=folder,
-                env=without_coverage(environ),
+                env={k: v for k, v in environ.items() if not k.startswith(_COVERAGE_PREFIXES)},
                 stdin=DEVNULL,
                 stdout=DEVNULL if alarm is None else alarm,
                 stderr=log,
@@ -55,7 +56,7 @@ class Client:
 
     def poll(self) -> None:
         exit_code = self._process.poll()
-        for event in self._workspace.events.read_new():
+        for event in self.workspace.events.read_new():
             if "result" in event:
                 result = CheckResult.from_data(event["result"])
                 self.results[result.id] = result
@@ -68,20 +69,16 @@ class Client:
             last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise ProbeError(f"the probe server ended with {describe_exit(exit_code)}: {last_line}")
 
-    def narrow(self, targets: Collection[str]) -> None:
-        self._workspace.narrow(targets)
-
     def wait(
         self, targets: Collection[str], progress: Progress | None = None, patience: float = math.inf
     ) -> None:
         """Return when each target has a result, the server has no more to do, or time is up."""
         deadline = monotonic() + patience
-        known = {result.id for result in self.plan.known}
         awaited = with_needs(targets, {check.id: check for check in self.plan.checks})
         while True:
             self.poll()
             now = monotonic()
-            if self._done or now >= deadline or set(targets) <= known | set(self.results):
+            if self._done or now >= deadline or set(targets) <= set(self.results):
                 return
             running = [key for key in awaited if key in self._started and key not in self.results]
             if progress and running:
@@ -90,14 +87,13 @@ class Client:
 
     def close(self) -> None:
         with suppress(OSError):
-            self._workspace.stop()
+            self.workspace.stop()
         with suppress(OSError, ProbeError):
             self.poll()
         # Under MPS the server lets device work finish, and killing it would kill that too.
-        finishing = has_mps({**{result.id: result for result in self.plan.known}, **self.results})
         try:
-            self._process.wait(_STOP_SECONDS + (self.plan.timeout if finishing else 0))
+            self._process.wait(_STOP_SECONDS + (self.plan.timeout if has_mps(self.results) else 0))
         except TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        shutil.rmtree(self._workspace.folder, ignore_errors=True)
+        shutil.rmtree(self.workspace.folder, ignore_errors=True)

@@ -39,8 +39,6 @@ _STEERING_PREFIXES = (
 )
 # Frameworks set this when they start, and it changes no result.
 _SET_BY_FRAMEWORKS = frozenset({"CUDA_MODULE_LOADING"})
-# Coverage would measure the probe, and leave data files in the user's folder.
-_COVERAGE_PREFIXES = ("COVERAGE_PROCESS_", "COV_CORE_")
 
 
 def reported_variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -55,10 +53,6 @@ def probe_variables(environ: Mapping[str, str]) -> dict[str, str]:
         if (name in _REPORTED or name.startswith(_STEERING_PREFIXES))
         and name not in _SET_BY_FRAMEWORKS
     }
-
-
-def without_coverage(environ: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in environ.items() if not k.startswith(_COVERAGE_PREFIXES)}
 
 
 def changed(environ: Mapping[str, str], changes: Mapping[str, str | None]) -> dict[str, str]:

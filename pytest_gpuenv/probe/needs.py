@@ -1,7 +1,6 @@
 """Decides what can be said of a check without running it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from pytest_gpuenv.checks import Check
 from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
@@ -10,10 +9,10 @@ from pytest_gpuenv.installs.builds import abandoned_record
 from pytest_gpuenv.machine import Build
 from pytest_gpuenv.model import BROKEN, USABLE, CheckResult
 
+Results = Mapping[str, CheckResult]
 
-def blocked(
-    check: Check, results: Mapping[str, CheckResult], build: Build | None
-) -> CheckResult | None:
+
+def blocked(check: Check, results: Results, build: Build | None) -> CheckResult | None:
     """Return the check's result if one that it needs has already stopped it."""
     needs = check.needs
     if _may_be_rocm(check, results, build):
@@ -28,23 +27,12 @@ def blocked(
     return CheckResult(check.id, "blocked", first.reason, first.cause, first.blocked_by or first.id)
 
 
-def _may_be_rocm(check: Check, results: Mapping[str, CheckResult], build: Build | None) -> bool:
+def _may_be_rocm(check: Check, results: Results, build: Build | None) -> bool:
     if build is None:
         return False
     if build.backend == "unknown" and (install := f"{check.framework}-install") in check.needs:
         return install not in results or "rocm" in results[install].facts
     return build.backend == "rocm"
-
-
-def with_measured_backends(
-    builds: Mapping[str, Build], results: Mapping[str, CheckResult]
-) -> dict[str, Build]:
-    """Where its files did not say, a framework's import may have shown that it is for ROCm."""
-    on_rocm = {check_id for check_id, result in results.items() if "rocm" in result.facts}
-    return {
-        name: replace(build, backend="rocm") if f"{name}-install" in on_rocm else build
-        for name, build in builds.items()
-    }
 
 
 def _obstructs(need: CheckResult, check: Check) -> bool:
@@ -54,22 +42,22 @@ def _obstructs(need: CheckResult, check: Check) -> bool:
     return not (need.id == "device" and check.framework and need.status in ("failed", "crashed"))
 
 
-def root_of(result: CheckResult, results: Mapping[str, CheckResult]) -> CheckResult:
+def root_of(result: CheckResult, results: Results) -> CheckResult:
     """Return the result that blocked this one, or this one."""
     return results.get(result.blocked_by or "", result)
 
 
-def has_exclusive_gpu(results: Mapping[str, CheckResult]) -> bool:
+def has_exclusive_gpu(results: Results) -> bool:
     """Tell whether a visible GPU takes only one process's context at a time."""
     return _any_device_is("exclusive", results)
 
 
-def has_mps(results: Mapping[str, CheckResult]) -> bool:
+def has_mps(results: Results) -> bool:
     """Tell whether a visible GPU is shared through NVIDIA's Multi-Process Service."""
     return _any_device_is("mps", results)
 
 
-def _any_device_is(quality: str, results: Mapping[str, CheckResult]) -> bool:
+def _any_device_is(quality: str, results: Results) -> bool:
     devices = results["driver"].facts.get("devices", ()) if "driver" in results else ()
     return any(device.get(quality) for device in devices)
 
@@ -80,12 +68,10 @@ def missing(check: Check, build: Build | None) -> CheckResult | None:
         return None
     if build is None and (record := abandoned_record(check.framework)):
         name, _, version = record.stem.rpartition("-")
-        reason = (
-            f"{name.replace('_', '-')} {version} is listed as installed, but its files are gone"
-        )
-        return CheckResult(
-            check.id, "failed", reason, "import-failed", facts={"abandoned_record": str(record)}
-        )
+        package = f"{name.replace('_', '-')} {version}"
+        reason = f"{package} is listed as installed, but its files are gone"
+        facts = {"abandoned_record": str(record)}
+        return CheckResult(check.id, "failed", reason, "import-failed", facts=facts)
     if build is None:
         reason = f"{check.framework} is not installed"
         return CheckResult(check.id, "absent", reason, "not-installed")

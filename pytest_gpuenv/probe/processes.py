@@ -3,12 +3,12 @@
 import ctypes
 import os
 import signal
-import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from pytest_gpuenv.probe.protocol import POLL_SECONDS
@@ -24,6 +24,7 @@ class Child:
     """A process in a group of its own, whose stderr goes to a file."""
 
     def __init__(self, pid: int, poll: Callable[[], int | None]) -> None:
+        self.started = time.monotonic()
         self._pid = pid
         self._poll = poll
         self._exit_code: int | None = None
@@ -78,18 +79,25 @@ def fork(work: Callable[[], None], stderr: Path) -> Child:
     return Child(pid, poll)
 
 
-def spawn(command: Sequence[str], stderr: Path) -> Child:
-    with stderr.open("ab") as file:
-        process = subprocess.Popen(command, stderr=file, start_new_session=True)
-    return Child(process.pid, process.poll)
-
-
 def tie_to_parent(parent: int) -> None:
     """Have the kernel kill this process when its parent dies, where the kernel can."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
         if os.getppid() != parent:
             os._exit(1)
+
+
+def take_stdout() -> FileIO:
+    """Keep stdout from every child.
+
+    It may be a CI job's log, which a check must not write to, nor hold open if it hangs.
+    """
+    output = FileIO(os.dup(1), "w")
+    with FileIO(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=output.close)
+    return output
 
 
 def forbid_core_dumps() -> None:

@@ -53,17 +53,17 @@ class Journal:
     """JSON lines that one process appends and another follows."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._offset = 0
 
     def append(self, event: Mapping[str, Any]) -> None:
-        with self._path.open("ab") as file:
+        with self.path.open("ab") as file:
             file.write(json.dumps(event, default=str).encode() + b"\n")
 
     def read_new(self) -> list[dict[str, Any]]:
         """Return the whole lines written since the last call."""
         try:
-            with self._path.open("rb") as file:
+            with self.path.open("rb") as file:
                 file.seek(self._offset)
                 lines, newline, _unfinished = file.read().rpartition(b"\n")
         except FileNotFoundError:

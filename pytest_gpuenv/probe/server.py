@@ -17,14 +17,16 @@ from pathlib import Path
 
 from pytest_gpuenv.checks import Check
 from pytest_gpuenv.cuda.driver import Driver
+from pytest_gpuenv.model import FATAL
 from pytest_gpuenv.probe import child, processes
 from pytest_gpuenv.probe.agenda import Agenda
-from pytest_gpuenv.probe.alarm import Alarm
 from pytest_gpuenv.probe.attempt import Attempt
 from pytest_gpuenv.probe.needs import has_exclusive_gpu
 from pytest_gpuenv.probe.protocol import POLL_SECONDS, Workspace, python_command
 from pytest_gpuenv.probe.registry import BUILT_IN
+from pytest_gpuenv.text import printable
 
+_ALARM_ADVICE = "gpuenv: a conftest that calls it stops the run; --gpu-require exits 69 first"
 _NVML_SECONDS = 15
 _LOCK_PATIENCE_SECONDS = 0.1
 
@@ -43,11 +45,15 @@ class Server:
     def serve(self) -> None:
         checks = self._plan.checks
         groups = [tuple(g) for _, g in groupby(checks, lambda c: (c.framework, c.id in BUILT_IN))]
-        with Alarm() as alarm:
+        with processes.take_stdout() as alarm:
             self._agenda.await_start()
             self._run_due(tuple(check for check in checks if check.id == "driver"))
-            if self._workspace.narrowed() is None:  # pytest has not come to ask.
-                alarm.ring_if_deadly(self._agenda.results.get("driver"))
+            driver = self._agenda.results.get("driver")
+            # If pytest has not come to ask, a conftest may have it stuck inside the driver.
+            if driver and driver.status in FATAL and self._workspace.narrowed() is None:
+                fault = printable(f"gpuenv: driver: {driver.reason} [{driver.cause}]")
+                with suppress(OSError):
+                    alarm.write(f"{fault}\n{_ALARM_ADVICE}\n".encode())
         early = self._early_groups(groups)
         # The server supervises the first framework's group, so only a later one runs beside it.
         first = next((group for group in groups if group[0].framework), None)
@@ -72,20 +78,9 @@ class Server:
         # Once `device` is known to be blocked, so are the frameworks' checks that need it.
         agenda.settle(BUILT_IN["device"])
         # Other packages' checks keep their order, since they may need any earlier check.
-        importable = [
-            group for group in groups if group[0].id in BUILT_IN and self._has_importer(group)
-        ]
-
-        def can_start_now(check: Check) -> bool:
-            return (
-                not check.needs and agenda.needs_process(check) and not agenda.is_held_back(check)
-            )
-
-        return [
-            group
-            for group in importable[: 1 if self._plan.speculative else None]
-            if any(map(can_start_now, group))
-        ]
+        importable = [g for g in groups if g[0].id in BUILT_IN and self._has_importer(g)]
+        candidates = importable[:1] if self._plan.speculative else importable
+        return [group for group in candidates if any(map(agenda.can_start_now, group))]
 
     def _has_importer(self, group: Group) -> bool:
         build = self._agenda.build_of(group[0])
@@ -99,13 +94,14 @@ class Server:
             attempt.journal.append({"step": f"import {framework}"})
             child.load_chosen_driver(self._plan)
             _import_quickly(framework)
-            if not _import_started_cuda():
+            # Children forked after cuInit would all fail, through no fault of the machine.
+            if not ((driver := Driver.loaded()) and driver.is_initialised()):
                 attempt.journal.append({"supervising": True})
                 self._run_due(group)
 
         first = next(filter(self._agenda.is_pending, group), group[0])
         self._workspace.events.append({"started": first.id})
-        attempt.follow(processes.fork(importer, attempt.stderr_path))
+        attempt.fork(importer)
         return attempt
 
     def _run_group(self, group: Group, importer: Attempt | None) -> None:
@@ -122,27 +118,22 @@ class Server:
 
     def _run_due(self, group: Group) -> None:
         for check in filter(self._agenda.await_turn, group):
-            timeout = self._plan.timeout
-            if check.id == "nvml":  # It gates nothing, so it may not hold up the rest for long.
-                timeout = min(timeout, _NVML_SECONDS)
-            self._run(check, timeout)
+            self._run(check)
 
-    def _run(self, check: Check, timeout: float) -> None:
-        folder = self._workspace.folder
+    def _run(self, check: Check) -> None:
+        folder, timeout = self._workspace.folder, self._plan.timeout
+        if check.id == "nvml":  # It gates nothing, so it may not hold up the rest for long.
+            timeout = min(timeout, _NVML_SECONDS)
         attempt = Attempt(folder, f"{os.getpid()}-{self._plan.checks.index(check)}")
         with self._device_turn(check):
             if not self._agenda.is_pending(check):
                 return
             self._workspace.events.append({"started": check.id})
             if processes.CAN_FORK:
-                process = processes.fork(
-                    lambda: child.run_check(check, self._plan, attempt.journal), attempt.stderr_path
-                )
+                attempt.fork(lambda: child.run_check(check, self._plan, attempt.journal))
             else:
-                arguments = (str(folder), check.id, str(attempt.journal_path))
-                command = python_command(child.__name__, *arguments)
-                process = processes.spawn(command, attempt.stderr_path)
-            attempt.follow(process)
+                arguments = (str(folder), check.id, str(attempt.journal.path))
+                attempt.spawn(python_command(child.__name__, *arguments))
             attempt.watch(timeout, lambda: self._agenda.may_go_on(check))
         if not attempt.cancelled:
             files_used = attempt.said.get("files", [])
@@ -172,12 +163,6 @@ def _import_quickly(framework: str) -> None:
     import_module(framework)
     gc.freeze()
     gc.enable()
-
-
-def _import_started_cuda() -> bool:
-    """Children forked after cuInit would all fail, through no fault of the machine."""
-    driver = Driver.loaded()
-    return driver is not None and driver.is_initialised()
 
 
 def main(folder: str) -> None:

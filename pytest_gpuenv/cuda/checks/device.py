@@ -5,13 +5,7 @@ from ctypes import addressof, byref, c_uint, c_uint64, c_void_p, sizeof
 from pytest_gpuenv.checks import CheckFailed, CheckInconclusive, Probe
 from pytest_gpuenv.cuda import kernel
 from pytest_gpuenv.cuda.devices import EXCLUSIVE_PROCESS, PROHIBITED, compute_mode, describe
-from pytest_gpuenv.cuda.driver import (
-    INVALID_DEVICE,
-    JIT_COMPILATION_DISABLED,
-    Driver,
-    DriverError,
-    cause_of,
-)
+from pytest_gpuenv.cuda.driver import INVALID_DEVICE, JIT_COMPILATION_DISABLED, Driver, DriverError
 from pytest_gpuenv.cuda.reference import compare
 
 
@@ -24,7 +18,7 @@ def check(probe: Probe) -> str:
         count = min(max(probe.devices, 1), driver.integer("cuDeviceGetCount"))
         first = describe(driver, 0)
     except DriverError as error:
-        raise CheckFailed(str(error), cause_of(error.code)) from error
+        raise CheckFailed(str(error), error.cause) from error
     architecture = "sm_" + first["capability"].replace(".", "")
     summary = f"{first['name']}, {first['memory'] / 2**30:.1f} GiB, {architecture}"
 
@@ -64,7 +58,7 @@ class _Trial:
             self._call("cuCtxPopCurrent_v2", byref(c_void_p()))
             self._call("cuDevicePrimaryCtxRelease_v2", device)
         except DriverError as error:
-            raise CheckFailed(f"{error} on GPU {self._index}", cause_of(error.code)) from error
+            raise CheckFailed(f"{error} on GPU {self._index}", error.cause) from error
         return bool(function)
 
     def _call(self, name: str, *args: object) -> None:
@@ -78,7 +72,7 @@ class _Trial:
         except DriverError as error:
             # The code for a refusal differs between drivers; the mode is what tells.
             mode = compute_mode(self._driver, device)
-            refused = error.code == INVALID_DEVICE or cause_of(error.code) == "device-busy"
+            refused = error.code == INVALID_DEVICE or error.cause == "device-busy"
             if mode == PROHIBITED:
                 state = "is in the compute mode that prohibits all contexts"
             elif mode == EXCLUSIVE_PROCESS and refused:

@@ -12,10 +12,8 @@ from pytest_gpuenv.cuda.devices import describe
 from pytest_gpuenv.cuda.driver import (
     LIBRARY_NAME,
     NO_DEVICE,
-    STUB_LIBRARY,
     Driver,
     DriverError,
-    cause_of,
     is_not_found,
     version_text,
 )
@@ -43,34 +41,30 @@ def check(probe: Probe) -> str:
         probe.facts(cuda=cuda)
 
     try:
-        devices = _answering(driver, _initialise(probe, driver))
+        devices = _list_devices(probe, driver)
     except DriverError as error:
         # Stubs older than error 34 return other codes.
-        if error.code == STUB_LIBRARY or Path(library).parent.name == "stubs":
+        if error.cause == "stub-driver" or Path(library).parent.name == "stubs":
             reason = f"{library} is the toolkit's link stub, not a driver"
             raise CheckFailed(reason, "stub-driver") from error
-        raise CheckFailed(str(error), cause_of(error.code)) from error
+        raise CheckFailed(str(error), error.cause) from error
     probe.facts(devices=devices)
     if not devices:
         raise no_device_failure(host.ROOT, os.environ)
     return f"CUDA {cuda}, {count(len(devices), 'device')}"
 
 
-def _initialise(probe: Probe, driver: Driver) -> int:
-    """Start the driver, and return how many devices it sees."""
+def _list_devices(probe: Probe, driver: Driver) -> list[dict[str, Any]]:
+    """Describe devices until one does not answer, which need not cost tests the first."""
     probe.step("cuInit")
     code = driver.status("cuInit", 0)
     probe.facts(code=code)
     if code == NO_DEVICE:
-        return 0
+        return []
     if code:
         raise DriverError("cuInit", code, driver.error_name(code))
     probe.step("listing devices")
-    return driver.integer("cuDeviceGetCount")
-
-
-def _answering(driver: Driver, visible: int) -> list[dict[str, Any]]:
-    """Describe devices until one does not answer, which need not cost tests the first."""
+    visible = driver.integer("cuDeviceGetCount")
     devices = [describe(driver, 0)] if visible else []
     with suppress(DriverError):
         for index in range(1, visible):

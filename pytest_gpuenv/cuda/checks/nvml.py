@@ -26,13 +26,28 @@ _CAUSES = {
 
 
 def check(probe: Probe) -> str:
+    version = "of unknown version"
     try:
-        return _describe(probe)
+        probe.step("nvmlInit")
+        _initialise(probe)
+        with suppress(pynvml.NVMLError):
+            version = pynvml.nvmlSystemGetDriverVersion()
+            probe.facts(driver_version=version)
+        probe.step("listing GPUs")
+        gpus = [nvml.describe(handle) for handle in nvml.handles()]
     except pynvml.NVMLError as error:
         if error.value in _ABSENT:
             raise CheckAbsent(_ABSENT[error.value], "no-driver") from error
         reason = f"NVML returned error {error.value}: {error}"
         raise CheckFailed(reason, _CAUSES.get(error.value)) from error
+    for gpu in gpus:
+        # Drivers around 535.54 write longer entries than the binding reads. All but the first
+        # are then nonsense, and the second has pid 0.
+        if any(process["pid"] == 0 for process in gpu.get("processes", ())[1:]):
+            del gpu["processes"]
+    probe.facts(gpus=gpus)
+    whole = sum(not gpu.get("uuid", "").startswith("MIG-") for gpu in gpus)
+    return f"driver {version}, {count(whole, 'GPU')}"
 
 
 def _initialise(probe: Probe) -> None:
@@ -48,22 +63,3 @@ def _initialise(probe: Probe) -> None:
         with suppress(OSError):
             ctypes.CDLL(str(Path(driver).with_name("libnvidia-ml.so.1")))
         pynvml.nvmlInit()
-
-
-def _describe(probe: Probe) -> str:
-    probe.step("nvmlInit")
-    _initialise(probe)
-    version = "of unknown version"
-    with suppress(pynvml.NVMLError):
-        version = pynvml.nvmlSystemGetDriverVersion()
-        probe.facts(driver_version=version)
-    probe.step("listing GPUs")
-    gpus = [nvml.describe(handle) for handle in nvml.handles()]
-    for gpu in gpus:
-        # Drivers around 535.54 write longer entries than the binding reads. All but the first
-        # are then nonsense, and the second has pid 0.
-        if any(process["pid"] == 0 for process in gpu.get("processes", ())[1:]):
-            del gpu["processes"]
-    probe.facts(gpus=gpus)
-    whole = sum(not gpu.get("uuid", "").startswith("MIG-") for gpu in gpus)
-    return f"driver {version}, {count(whole, 'GPU')}"

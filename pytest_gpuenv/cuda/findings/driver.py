@@ -23,14 +23,13 @@ def driver_finding(machine: Machine, root: Path) -> Finding | None:
     result = machine.results.get("driver")
     if result is None or result.status not in {"absent", *BROKEN} or result.cause is None:
         return None
-    plain = Finding("driver", result.cause, result.reason)
     library = result.facts.get("found_as")
     if library is None:
         if result.status == "absent" or sys.platform != "linux":
             return None
         return _unusable_file(machine, result, root) or access.missing_driver(machine, root)
 
-    finding = None
+    finding = Finding("driver", result.cause, result.reason)
     if result.cause == "stub-driver":
         finding = _stub(machine, result, library, root)
     elif result.status == "failed":
@@ -39,19 +38,17 @@ def driver_finding(machine: Machine, root: Path) -> Finding | None:
             or _mismatch(machine, result, library, root)
             or access.wrong_selection(machine, root)
             or access.unreachable_gpu(machine, result, root)
+            or finding
         )
     elif result.status == "absent" and "CUDA_VISIBLE_DEVICES" not in machine.environ:
         # The record's advice starts with that variable.
         fix = Fix("Run where there is a GPU, or ask the scheduler or container runtime for one.")
-        finding = replace(plain, fixes=(fix,))
-    finding = finding or plain
+        finding = replace(finding, fixes=(fix,))
     return replace(finding, evidence=(loaded_line(library, machine), *finding.evidence))
 
 
 def loaded_line(library: str, machine: Machine) -> str:
-    if sys.platform != "linux":
-        return f"Loaded {library}"
-    return f"Loaded {loader.provenance(library, machine)}"
+    return f"Loaded {loader.provenance(library, machine) if sys.platform == 'linux' else library}"
 
 
 def drop_fixes(library: str | Path, machine: Machine, module: str | None = None) -> tuple[Fix, ...]:
@@ -96,7 +93,7 @@ def _damaged(file: Path, machine: Machine) -> Fault | None:
     reinstall = Fix(f"Reinstall the NVIDIA driver, or delete {file} if it is a leftover.")
     fixes = tuple(filter(None, (variables.drop_entry_fix(file, machine), reinstall)))
     evidence = (loader.provenance(file, machine),)
-    return Fault(frozenset({"cuda"}), "no-driver", f"{file} {problem}", evidence, fixes)
+    return Fault({"cuda"}, "no-driver", f"{file} {problem}", evidence, fixes)
 
 
 def _unusable_file(machine: Machine, result: CheckResult, root: Path) -> Finding | None:

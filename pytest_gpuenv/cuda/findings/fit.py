@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 from pytest_gpuenv.cuda.driver import NO_DEVICE
 from pytest_gpuenv.cuda.findings.driver import drop_fixes, loaded_line, other_drivers
+from pytest_gpuenv.cuda.host import ROOT
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import BROKEN, Finding, Fix
 
@@ -55,9 +55,7 @@ def gpu_fit(arch_list: Sequence[str], capability: str, cuda: str | None = None) 
     return "too-new" if gpu > max(built) else "too-old" if gpu < min(built) else "left-out"
 
 
-def driver_too_old(
-    machine: Machine, check: str, name: str, cuda: str | None, root: Path
-) -> Finding | None:
+def driver_too_old(machine: Machine, check: str, name: str, cuda: str | None) -> Finding | None:
     """``name`` and ``cuda`` are the build's, and ``check`` is the one that did not pass."""
     driver = machine.facts("driver")
     # After any other code, the library that gave the version may not be the machine's driver.
@@ -69,7 +67,7 @@ def driver_too_old(
     wanted = f"{_FIRST_DRIVER[needed]} or later" if needed in _FIRST_DRIVER else "a newer one"
     library = driver["found_as"]
     fixes = (
-        *(drop_fixes(library, machine) if other_drivers(library, machine, root) else ()),
+        *(drop_fixes(library, machine) if other_drivers(library, machine, ROOT) else ()),
         Fix(f"Update the NVIDIA driver to {wanted}."),
         Fix(f"Or replace {name} with a build for CUDA {offered}."),
     )
@@ -89,9 +87,8 @@ def no_kernel_image(
     if fit == "fits":
         return None
     architecture = "sm_" + gpu["capability"].replace(".", "")
-    fixes = [
-        Fix(f"Install a build of {title} that has {architecture}{_WHERE_TO_LOOK.get(fit, '')}.")
-    ]
+    hint = _WHERE_TO_LOOK.get(fit, "")
+    fixes = [Fix(f"Install a build of {title} that has {architecture}{hint}.")]
     if variable:
         fixes.append(Fix(f"Or build {title} from source with {variable}={gpu['capability']}."))
     reason = f"{title} {version}".strip() + f" has no code for {gpu['name']} ({architecture})"

@@ -3,14 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pytest_gpuenv.frameworks import faults
 from pytest_gpuenv.frameworks.cupy import CUPY
 from pytest_gpuenv.frameworks.cupy.install_check import OPTIONAL_LIBRARIES
-from pytest_gpuenv.frameworks.faults import (
-    builtins_faults,
-    library_faults,
-    loaded_nvrtc,
-    loading_faults,
-)
 from pytest_gpuenv.installs import commands, loader, variables
 from pytest_gpuenv.installs.conflicts import overlaps, overwritten_faults
 from pytest_gpuenv.installs.install import Fault, Install
@@ -46,10 +41,10 @@ def _faults(install: Install) -> Iterator[Fault]:
     yield from _rival_faults(install)
     yield from overwritten_faults(install)
     yield from _major_faults(install, links)
-    yield from library_faults(install, links)
-    yield from builtins_faults(install)
+    yield from faults.library_faults(install, links)
+    yield from faults.builtins_faults(install)
     yield from _header_faults(install)
-    yield from loading_faults(install, links)
+    yield from faults.loading_faults(install, links)
 
 
 def _links(install: Install) -> list[Link]:
@@ -83,7 +78,7 @@ def _major_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
     if not wanted:
         return
     found = str(install.result.facts.get("nvrtc", "")).partition(".")[0]
-    path, cause = loaded_nvrtc(install), "library-version-mismatch"
+    path, cause = faults.loaded_nvrtc(install), "library-version-mismatch"
     for link in links:
         lacking = link.name.startswith("libnvrtc.") and link.path is None and not found
         if lacking and not (install.claims(link.name) or find_elsewhere(link.name, machine)):
@@ -100,16 +95,12 @@ def _major_faults(install: Install, links: Sequence[Link]) -> Iterator[Fault]:
         fix = Fix(f"Install a CuPy built for CUDA {found}, or CUDA {wanted}'s libraries.")
     drop = variables.drop_entry_fix(path, machine)
     foreign = cause != "library-not-found" and install.owner(path) not in install.wheels
+    fixes = (drop, fix) if drop and foreign else (fix,)
     # It misses each of its libraries for this one reason.
     missed = {component(link.name) for link in links if link.path is None}
-    yield Fault(
-        frozenset({"cupy"}),
-        cause,
-        f"{reason} libraries, such as {path}",
-        (f"{path} ({loader.supplier(path, machine)})",),
-        (drop, fix) if drop and foreign else (fix,),
-        explains=frozenset({"runtime", *missed}),
-    )
+    reason += f" libraries, such as {path}"
+    evidence = (f"{path} ({loader.supplier(path, machine)})",)
+    yield Fault({"cupy"}, cause, reason, evidence, fixes, explains={"runtime", *missed})
 
 
 def _header_faults(install: Install) -> Iterator[Fault]:
@@ -128,7 +119,7 @@ def _header_faults(install: Install) -> Iterator[Fault]:
             reason = f"{variable} is {value}, and {reason}"
             fixes.append(Fix(f"Unset {variable}.", environment={variable: None}))
     fixes.append(_headers_fix(install))
-    yield Fault(frozenset({"runtime"}), result.cause, reason, evidence, tuple(fixes))
+    yield Fault({"runtime"}, result.cause, reason, evidence, tuple(fixes))
 
 
 def _headers_fix(install: Install) -> Fix:

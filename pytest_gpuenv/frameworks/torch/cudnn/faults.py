@@ -12,9 +12,9 @@ from pytest_gpuenv.frameworks.torch.cudnn.install_check import MAIN_LIBRARY, req
 from pytest_gpuenv.frameworks.torch.cudnn.remarks import cudnn_remarks, loaded_main
 from pytest_gpuenv.frameworks.torch.faults import all_links
 from pytest_gpuenv.frameworks.torch.faults import describe as describe_torch
-from pytest_gpuenv.installs import commands, elf, loader, packages, tree, variables
+from pytest_gpuenv.installs import commands, elf, loader, tree, variables
 from pytest_gpuenv.installs.conflicts import overwritten_faults
-from pytest_gpuenv.installs.culprits import culprit
+from pytest_gpuenv.installs.culprits import Culprit, culprit
 from pytest_gpuenv.installs.files import file_faults
 from pytest_gpuenv.installs.install import Fault, Install
 from pytest_gpuenv.installs.paths import located
@@ -95,9 +95,8 @@ def _broken(main: Link, path: Path, install: Install) -> Iterator[Fault]:
     for fault in file_faults(parts, install, "cudnn-sublibrary"):
         if blamed and place and place.is_from_variable and place.via in blamed.clause:
             reason = f"{place.via} loads {path}, and {fault.reason}"
-            yield replace(fault, reason=reason, fixes=blamed.fixes)
-        else:
-            yield fault
+            fault = replace(fault, reason=reason, fixes=blamed.fixes)
+        yield fault
     # Only a check that got as far as cuDNN shows that a mix does harm.
     reached = "built_against" in facts or not install.framework
     if reached and (mixed := _mixed_parts(path, parts, install)):
@@ -119,18 +118,16 @@ def _parts(main: Link, path: Path, install: Install) -> list[Link]:
         return []
     required = required_parts(int(found[1]), install.machine.environ)
     names = [f"libcudnn_{part}.so.{found[1]}" for part in required]
-    package = install.owner(path)
+    package, listed = install.owner(path), _listed_parts(path, install)
     # Where another release has replaced every part, the package's list of them is void.
     if package and not all(package.is_altered(path.with_name(name)) for name in names):
-        names += [
-            part.name for part in _listed_parts(path, install) if part.name.endswith(found[0])
-        ]
+        names += [part.name for part in listed if part.name.endswith(found[0])]
     links = []
     for name in dict.fromkeys(names):
         link = tree.follow(name, (path, *main.chain), install)
         beside = path.with_name(name)
         # A part from elsewhere stands in only because its own is gone.
-        if beside in _listed_parts(path, install) and elf.is_passed_over(beside):
+        if beside in listed and elf.is_passed_over(beside):
             link = replace(link, path=None)
         links.append(link)
     return links
@@ -171,51 +168,39 @@ def _mixed_parts(main: Path, parts: Sequence[Link], install: Install) -> Fault |
     strays = [path for path in files if Path(os.path.realpath(path)).parent != home]
     if not strays:
         return None
-    evidence = tuple(
-        loader.provenance(path, install.machine, (main,)) for path in (main, strays[0])
-    )
-    drops = (variables.drop_entry_fix(path, install.machine) for path in (main, strays[0]))
-    fixes = tuple(filter(None, drops)) or (
-        Fix("Keep one cuDNN, with all its parts in one folder."),
-    )
-    places = (loader.explain(path, install.machine, (main,)) for path in (main, strays[0]))
+    pair, tidy = (main, strays[0]), Fix("Keep one cuDNN, with all its parts in one folder.")
+    evidence = tuple(loader.provenance(path, install.machine, (main,)) for path in pair)
+    drops = tuple(filter(None, (variables.drop_entry_fix(path, install.machine) for path in pair)))
+    places = (loader.explain(path, install.machine, (main,)) for path in pair)
     variable = next((f" through {p.via}" for p in places if p and p.is_from_variable), "")
     reason = f"two copies of cuDNN are mixed{variable}: {main} gets {strays[0]}"
-    return Fault(_CUDNN, "cudnn-sublibrary", reason, evidence, fixes)
+    return Fault(_CUDNN, "cudnn-sublibrary", reason, evidence, drops or (tidy,))
 
 
 def _mismatch(main: Link, path: Path, install: Install) -> Fault | None:
     facts = install.result.facts
     package, pin = install.owner(path), install.pins.get("cudnn")
+    exact = [s.version for s in pin.requirement.specifier if s.operator == "=="] if pin else []
     if install.result.cause == "cudnn-version-mismatch":
         wanted, found = facts["built_against"], facts["version"]
-    elif "version" not in facts and package and pin and (pinned := _exact(pin)):
+    elif "version" not in facts and package and exact:
         # torch did not import, so the packages' versions are all that there is to compare.
-        wanted, found = pinned, package.version
+        wanted, found = exact[0], package.version
         if _release(found)[0] == _release(wanted)[0] and _release(found) >= _release(wanted):
             return None
     else:
         return None
     major, minor = _release(wanted)
     need = f"{install.title} needs cuDNN {major}.{minor} or a later {major}.x"
-    evidence = (
-        f"torch was built against cuDNN {wanted}",
-        loader.provenance(path, install.machine, main.chain),
-    )
-    blamed = culprit(path, main.chain, install, found)
-    clause = blamed.clause if blamed else f"it loads {found} from {path}"
-    if blamed:
-        fixes = blamed.fixes
-    elif package and not package.is_wheel:
-        command = commands.conda(package, f"cudnn>={major}.{minor},<{major + 1}")
-        fixes = (Fix("Update cuDNN.", command),)
-    else:
-        fixes = (Fix(f"Replace the cuDNN in {path.parent} with {wanted}."),)
-    return Fault(_CUDNN, "cudnn-version-mismatch", f"{need}, but {clause}", evidence, fixes)
-
-
-def _exact(pin: packages.Pin) -> str | None:
-    return next((item.version for item in pin.requirement.specifier if item.operator == "=="), None)
+    provenance = loader.provenance(path, install.machine, main.chain)
+    evidence = (f"torch was built against cuDNN {wanted}", provenance)
+    fix = Fix(f"Replace the cuDNN in {path.parent} with {wanted}.")
+    if package and not package.is_wheel:
+        fix = Fix("Update cuDNN.", commands.conda(package, f"cudnn>={major}.{minor},<{major + 1}"))
+    unexplained = Culprit(f"it loads {found} from {path}", (fix,))
+    blamed = culprit(path, main.chain, install, found) or unexplained
+    reason = f"{need}, but {blamed.clause}"
+    return Fault(_CUDNN, "cudnn-version-mismatch", reason, evidence, blamed.fixes)
 
 
 def _release(version: str) -> tuple[int, int]:
@@ -236,12 +221,8 @@ def _other_cuda(main: Link, path: Path, install: Install) -> Iterator[Fault]:
     built_for = str(install.result.facts.get("cuda") or "").partition(".")[0]
     if install.framework and built_for and install.cuda_major not in {"", built_for}:
         reason = f"{install.title} is for CUDA {install.cuda_major}, its cuDNN for CUDA {built_for}"
-        blamed = culprit(path, main.chain, install)
         fix = Fix(f"Install the cuDNN for CUDA {install.cuda_major}.")
-        yield Fault(
-            _CUDNN,
-            "cudnn-version-mismatch",
-            f"{reason}: {blamed.clause if blamed else path}",
-            (loader.provenance(path, install.machine, main.chain),),
-            blamed.fixes if blamed else (fix,),
-        )
+        blamed = culprit(path, main.chain, install) or Culprit(str(path), (fix,))
+        evidence = (loader.provenance(path, install.machine, main.chain),)
+        reason += f": {blamed.clause}"
+        yield Fault(_CUDNN, "cudnn-version-mismatch", reason, evidence, blamed.fixes)

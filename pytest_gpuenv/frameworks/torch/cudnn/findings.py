@@ -8,7 +8,7 @@ from pytest_gpuenv.frameworks.torch.cudnn.remarks import cudnn_remarks, foreign_
 from pytest_gpuenv.installs import loader, variables
 from pytest_gpuenv.installs.install import has_files
 from pytest_gpuenv.machine import Machine
-from pytest_gpuenv.model import CONTENTION, Finding, Fix
+from pytest_gpuenv.model import CONTENTION, Blame, Finding, Fix
 from pytest_gpuenv.text import size
 
 _CAUSE = "cudnn-not-initialized"
@@ -31,15 +31,12 @@ def engine_findings(machine: Machine, _found: Sequence[Finding]) -> list[Finding
 
 def handle_findings(machine: Machine, found: Sequence[Finding]) -> Iterator[Finding]:
     result = machine.results.get("cudnn")
-    if result is None or result.status != "failed" or any("cudnn" in f.check for f in found):
+    is_explained = any("cudnn" in finding.check for finding in found)
+    if result is None or result.status != "failed" or result.cause != _CAUSE or is_explained:
         return
     # Where cuDNN made no context, the device check's figure stands in.
     memory = result.facts if "free" in result.facts else machine.facts("device")
-    if (
-        result.cause != _CAUSE
-        or "free" not in memory
-        or machine.results["device"].status != "passed"
-    ):
+    if "free" not in memory or machine.results["device"].status != "passed":
         return
     version, last_error = result.facts.get("version", ""), result.facts.get("last_error")
     free = f"{size(memory['free'])} of {size(memory['total'])} free"
@@ -47,15 +44,9 @@ def handle_findings(machine: Machine, found: Sequence[Finding]) -> Iterator[Find
     reason += f"; its last error: {last_error}" if last_error else ""
     low = is_low(memory["free"], memory["total"])
     fixes = [Fix("Free GPU memory: run fewer processes on this GPU.")] if low else _fixes(machine)
-    yield Finding(
-        "cudnn",
-        _CAUSE,
-        reason,
-        tuple(_loaded_lines(machine)),
-        tuple(fixes),
-        "resources" if low else "environment",
-        ruled_out=tuple(_ruled_out(machine, low)),
-    )
+    evidence, ruled_out = tuple(_loaded_lines(machine)), tuple(_ruled_out(machine, low))
+    blame: Blame = "resources" if low else "environment"
+    yield Finding("cudnn", _CAUSE, reason, evidence, tuple(fixes), blame, ruled_out=ruled_out)
 
 
 def remarks_on(cause: str, machine: Machine) -> list[str]:
@@ -81,10 +72,7 @@ def _ruled_out(machine: Machine, low: bool) -> Iterator[str]:
 
 
 def _is_for_a_later_cuda(machine: Machine) -> bool:
-    needed, offered = (
-        machine.facts("cudnn-install").get("cuda"),
-        machine.facts("driver").get("cuda"),
-    )
+    needed, offered = (machine.facts(check).get("cuda") for check in ("cudnn-install", "driver"))
     return bool(needed and offered) and int(float(str(needed))) > int(float(str(offered)))
 
 

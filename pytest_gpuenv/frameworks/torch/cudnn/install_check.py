@@ -61,10 +61,8 @@ def check(probe: Probe) -> str:
     probe.facts(version=_dotted(found))
     waived = os.environ.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1"
     if (found[0] != wanted[0] or found[1] < wanted[1]) and not waived:
-        raise CheckFailed(
-            f"torch was built against cuDNN {_dotted(wanted)}, but loads {_dotted(found)}",
-            "cudnn-version-mismatch",
-        )
+        reason = f"torch was built against cuDNN {_dotted(wanted)}, but loads {_dotted(found)}"
+        raise CheckFailed(reason, "cudnn-version-mismatch")
     if library := torchs_library():  # A static cuDNN has no file and no parts.
         _check_parts(probe, library, found[0])
     return f"cuDNN {_dotted(found)}"
@@ -74,11 +72,10 @@ def _check_alone(probe: Probe) -> str:
     with loading(probe, "load cuDNN"):
         library = cudnn_library.load()
     with loading(probe, "cudnnGetVersion"):
-        major, *rest = cudnn_library.version(library)
-    version = _dotted((major, *rest))
-    probe.facts(version=version)
-    _check_parts(probe, library, major)
-    return f"cuDNN {version}"
+        found = cudnn_library.version(library)
+    probe.facts(version=_dotted(found))
+    _check_parts(probe, library, found[0])
+    return f"cuDNN {_dotted(found)}"
 
 
 def required_parts(major: int, environ: Mapping[str, str]) -> list[str]:

@@ -8,11 +8,8 @@ from pathlib import Path
 
 from pytest_gpuenv.checks import CheckAbsent, CheckFailed
 
-_MAJORS = (9, 8, 7)
-NAMES = tuple(
-    f"cudnn64_{major}.dll" if sys.platform == "win32" else f"libcudnn.so.{major}"
-    for major in _MAJORS
-)
+_NAME = "cudnn64_{}.dll" if sys.platform == "win32" else "libcudnn.so.{}"
+NAMES = tuple(map(_NAME.format, (9, 8, 7)))
 _SUBFOLDERS = ("", "lib", "lib64", "bin", "bin/x64", "Library/bin")
 
 
