@@ -5,15 +5,14 @@ from __future__ import annotations
 import argparse
 import ctypes  # noqa: F401 - It reads sys.platform once, and a failing test may have patched that.
 import sys
+from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_gpuenv import hookspecs
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator
-
     from pytest_gpuenv.hooks.fixture import GpuEnv
     from pytest_gpuenv.hooks.wiring import Wiring
 

@@ -1,4 +1,4 @@
-"""What import-linter cannot see: the words in the lower layers, and what the table loads."""
+"""What import-linter cannot see: the words in the layers, and what the table loads."""
 
 import ast
 import re
@@ -25,15 +25,17 @@ def code_of(path):
     return ast.unparse(tree)
 
 
-@pytest.mark.parametrize("layer", ["cuda", "installs", "preflight", "probe"])
-def test_a_lower_layer_names_no_framework(layer):
+@pytest.mark.parametrize(
+    "layer", ["cuda", "hooks", "installs", "output", "preflight", "probe", "recognition"]
+)
+def test_a_layer_names_no_framework(layer):
     named = {
         (str(path.relative_to(PACKAGE)), word.lower())
         for path in (PACKAGE / layer).rglob("*.py")
         for word in re.findall("|".join([*MODULES, *LIBRARIES]), code_of(path), re.IGNORECASE)
     }
-    # That file lists NVIDIA's libraries, which any framework may load.
-    assert named == ({("installs/nvidia.py", "cudnn")} if layer == "installs" else set())
+    # One lists NVIDIA's libraries, which any framework may load. The other's errors have examples.
+    assert {file for file, _ in named} <= {"installs/nvidia.py", "hooks/shared/settings.py"}
 
 
 def test_a_probe_server_imports_nothing_slow():

@@ -13,6 +13,7 @@ from pytest_gpuenv.hooks.gating.preparation import Preparation
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.shared import Checks, Settings, Shield
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, CheckResult, Finding, Run
+from pytest_gpuenv.preflight.prober import Prober
 from pytest_gpuenv.triage.ledger import Ledger, Update
 
 _ASK_GATEWAY = """
@@ -21,6 +22,8 @@ channel.send(describe_host(*channel.receive()))
 """
 _SET_DEVICES = "import os; os.environ['CUDA_VISIBLE_DEVICES'] = channel.receive()"
 _ASK_HOST = "import platform; channel.send(platform.node())"
+# The workers check it themselves, unless a conftest has them stuck in it.
+_DELAY_SECONDS = 10.0
 
 
 class Worker:
@@ -112,3 +115,15 @@ def _name_host(gateway: Any) -> str:
     channel.waitclose()
     address = str(gateway.spec.socket or "")
     return f"{host} ({address})" if address else host
+
+
+class StuckWorkersWatch:
+    """Checks the driver for a controller whose workers are slow to finish collecting."""
+
+    def __init__(self, config: pytest.Config, prober: Prober) -> None:
+        self._client = replace(prober, delay=_DELAY_SECONDS).start(["driver"], speculative=True)
+        config.add_cleanup(self._client.close)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self._client.close()

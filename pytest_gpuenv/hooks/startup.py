@@ -10,13 +10,13 @@ from typing import NoReturn
 import pytest
 
 from pytest_gpuenv.hooks import compat
+from pytest_gpuenv.hooks.distributed import StuckWorkersWatch
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
 from pytest_gpuenv.hooks.gating.early_exit import EarlyExitGuard
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
 from pytest_gpuenv.hooks.shared import Checks, Process, Settings, Shield
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
-from pytest_gpuenv.hooks.watches.stuck_workers import StuckWorkersWatch
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, FATAL, Run
 from pytest_gpuenv.preflight.obstacles import obstacle_of
 from pytest_gpuenv.probe.imports import start_cuda, way_to_start

@@ -8,7 +8,7 @@ from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.hooks.distributed import Controller, Worker
 from pytest_gpuenv.hooks.failures.measuring import FailureMeasurer
 from pytest_gpuenv.hooks.failures.memory import MemorySampler
-from pytest_gpuenv.hooks.failures.recheck import Recheck
+from pytest_gpuenv.hooks.failures.sampling import Recheck
 from pytest_gpuenv.hooks.failures.triage import FailureTriage
 from pytest_gpuenv.hooks.fixture import GpuEnv
 from pytest_gpuenv.hooks.gating.collection import CollectionGuard
@@ -23,8 +23,7 @@ from pytest_gpuenv.hooks.reporting.recorder import Recorder
 from pytest_gpuenv.hooks.reporting.reporter import Reporter
 from pytest_gpuenv.hooks.reporting.snapshots import Snapshots
 from pytest_gpuenv.hooks.reporting.timeouts import TimeoutWatch
-from pytest_gpuenv.hooks.restart.relay import Relay
-from pytest_gpuenv.hooks.restart.teardown import EarlyTeardown
+from pytest_gpuenv.hooks.restart.relay import EarlyTeardown, Relay
 from pytest_gpuenv.hooks.shared import Checks, Outbox, Process, RecordLoader, Shield
 from pytest_gpuenv.hooks.shared.settings import read_settings
 from pytest_gpuenv.hooks.startup import Startup

@@ -3,18 +3,13 @@
 A yes can turn a failure into an xfail, so each rule errs towards no.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from pytest_gpuenv.cuda.checks import NVIDIA_ONLY
 from pytest_gpuenv.frameworks import OPERATIONS
+from pytest_gpuenv.knowledge import Match
 from pytest_gpuenv.model import USABLE, CheckResult
-
-if TYPE_CHECKING:
-    from pytest_gpuenv.knowledge import Match
 
 # What frameworks say, truly or falsely, when cuInit has not succeeded.
 _WITHOUT_A_DRIVER = frozenset(

@@ -9,7 +9,7 @@ from traceback import walk_tb
 from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.triage import messages
 from pytest_gpuenv.triage.errors import Error, describe
-from pytest_gpuenv.triage.imports import imported_by_the_suite
+from pytest_gpuenv.triage.source import imported_by_the_suite
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.frameworks import FRAMEWORKS
 from pytest_gpuenv.hooks.failures.memory import MemorySampler
-from pytest_gpuenv.hooks.failures.recheck import Recheck
+from pytest_gpuenv.hooks.failures.sampling import Recheck
 from pytest_gpuenv.hooks.shared import Checks
 from pytest_gpuenv.hooks.watches.forks import ForkWatch
 from pytest_gpuenv.installs.missing import describe_missing

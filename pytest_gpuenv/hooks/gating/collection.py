@@ -14,10 +14,9 @@ from pytest_gpuenv.hooks.shared import Checks, Shield
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
 from pytest_gpuenv.model import FATAL
 from pytest_gpuenv.preflight.obstacles import Obstacle, obstacle_of
-from pytest_gpuenv.recognition.import_calls import calls_cuda_on_import
-from pytest_gpuenv.recognition.source_marks import marks_in_source
+from pytest_gpuenv.recognition.source import calls_cuda_on_import, marks_in_source
 from pytest_gpuenv.triage.gate import GateDecision, decide
-from pytest_gpuenv.triage.imports import importing_module
+from pytest_gpuenv.triage.source import importing_module
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_gpuenv.hooks.gating.required import UNCHECKED, unmet_parts
+from pytest_gpuenv.hooks.gating.preparation import UNCHECKED, unmet_parts
 from pytest_gpuenv.hooks.reporting.delivery import Delivery
 from pytest_gpuenv.hooks.shared import Checks, Settings, Shield
 from pytest_gpuenv.model import EXIT_UNAVAILABLE, Run

@@ -1,4 +1,4 @@
-"""After collection, waits for the checks that the selected tests need."""
+"""After collection, waits for the checks that the selected tests and ``--gpu-require`` need."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +9,14 @@ import pytest
 
 from pytest_gpuenv.hooks.gating.gate import Gate
 from pytest_gpuenv.hooks.gating.late_marks import LateMarks, can_be_marked_late
-from pytest_gpuenv.hooks.gating.required import unmet_parts
 from pytest_gpuenv.hooks.shared import Checks, Outbox, Settings, Shield
 from pytest_gpuenv.hooks.watches.variables import VariableWatch
 from pytest_gpuenv.model import FATAL
+from pytest_gpuenv.preflight.obstacles import find_obstacles
 from pytest_gpuenv.preflight.requirement import Requirement
 from pytest_gpuenv.triage.ledger import Update
+
+UNCHECKED = ("--gpu-require could not be checked",)
 
 
 @dataclass(eq=False)
@@ -77,3 +79,11 @@ class Preparation:
         if "driver" in results and results["driver"].status in FATAL:
             self.gate.reader.import_means_gpu, self.gate.reads_in_setup = trying, True
             self.say("gpuenv: a test with no GPU mark that calls this driver will end the run")
+
+
+def unmet_parts(required: Requirement, checks: Checks, shield: Shield) -> tuple[str, ...]:
+    if not shield.faulty:
+        with shield.around_checks():
+            results = checks.measure(required.check_ids(), required.devices).results
+            return tuple(map(str, find_obstacles(required, results)))
+    return UNCHECKED

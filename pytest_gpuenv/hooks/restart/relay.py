@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -178,3 +179,18 @@ class Relay:
         # JUnit closes a test's element at its teardown.
         ending = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "teardown")
         item.ihook.pytest_runtest_logreport(report=ending)
+
+
+@dataclass(eq=False)
+class EarlyTeardown:
+    """Before a restart, ends every fixture with the culprit, so that none exists twice."""
+
+    health: ContextHealth
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        finally:
+            if self.health.poisoner == item.nodeid:
+                compat.tear_down_all(item.session)

@@ -1,4 +1,4 @@
-"""Tells from a module's source whether importing it calls CUDA."""
+"""Reads a module's source, where importing it has failed or would end the run."""
 
 import ast
 import re
@@ -64,3 +64,13 @@ def _aliases(node: ast.AST) -> Iterator[tuple[str, str]]:
             ),
         ):
             yield target, str(name.value)
+
+
+def marks_in_source(path: Path) -> set[str]:
+    """Return each NAME that is written as ``mark.NAME``. A folder has none."""
+    nodes = ast.walk(parsed(path.read_bytes())) if path.is_file() else ()
+    return {
+        node.attr
+        for node in nodes
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value).rpartition(".")[2] == "mark"
+    }
