@@ -1,16 +1,18 @@
-"""Explains a ``driver`` check that did not pass."""
+"""Explains a driver library that is missing, damaged or the wrong one."""
 
 import filecmp
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
 from pytest_gpuenv.cuda import host
 from pytest_gpuenv.cuda.driver import LIBRARY_NAME, NO_DEVICE
-from pytest_gpuenv.cuda.findings import access, libcuda
+from pytest_gpuenv.cuda.findings import access
 from pytest_gpuenv.installs import elf, loader, variables
+from pytest_gpuenv.installs.install import Fault, Install
 from pytest_gpuenv.machine import Machine
 from pytest_gpuenv.model import BROKEN, CheckResult, Finding, Fix
 
@@ -21,14 +23,13 @@ def driver_finding(machine: Machine, root: Path) -> Finding | None:
     result = machine.results.get("driver")
     if result is None or result.status not in {"absent", *BROKEN} or result.cause is None:
         return None
-    plain = Finding("driver", result.cause, result.reason)
     library = result.facts.get("found_as")
     if library is None:
         if result.status == "absent" or sys.platform != "linux":
             return None
         return _unusable_file(machine, result, root) or access.missing_driver(machine, root)
 
-    finding = None
+    finding = Finding("driver", result.cause, result.reason)
     if result.cause == "stub-driver":
         finding = _stub(machine, result, library, root)
     elif result.status == "failed":
@@ -37,19 +38,17 @@ def driver_finding(machine: Machine, root: Path) -> Finding | None:
             or _mismatch(machine, result, library, root)
             or access.wrong_selection(machine, root)
             or access.unreachable_gpu(machine, result, root)
+            or finding
         )
     elif result.status == "absent" and "CUDA_VISIBLE_DEVICES" not in machine.environ:
         # The record's advice starts with that variable.
         fix = Fix("Run where there is a GPU, or ask the scheduler or container runtime for one.")
-        finding = replace(plain, fixes=(fix,))
-    finding = finding or plain
+        finding = replace(finding, fixes=(fix,))
     return replace(finding, evidence=(loaded_line(library, machine), *finding.evidence))
 
 
 def loaded_line(library: str, machine: Machine) -> str:
-    if sys.platform != "linux":
-        return f"Loaded {library}"
-    return f"Loaded {loader.provenance(library, machine)}"
+    return f"Loaded {loader.provenance(library, machine) if sys.platform == 'linux' else library}"
 
 
 def drop_fixes(library: str | Path, machine: Machine, module: str | None = None) -> tuple[Fix, ...]:
@@ -80,12 +79,29 @@ def other_drivers(library: str | Path, machine: Machine, root: Path) -> list[Pat
     return [file for file in files if file.is_file() and file.resolve() != Path(library).resolve()]
 
 
+def driver_crash_faults(install: Install) -> Iterator[Fault]:
+    """A framework loads the driver too. Its import survives all damage but a cut file's SIGBUS."""
+    place = loader.resolve(LIBRARY_NAME, install.machine)
+    is_bus_error = install.result.facts.get("signal") == "SIGBUS"
+    if is_bus_error and place and (fault := _damaged(place.path, install.machine)):
+        yield fault
+
+
+def _damaged(file: Path, machine: Machine) -> Fault | None:
+    if (problem := elf.damage(file)) is None:
+        return None
+    reinstall = Fix(f"Reinstall the NVIDIA driver, or delete {file} if it is a leftover.")
+    fixes = tuple(filter(None, (variables.drop_entry_fix(file, machine), reinstall)))
+    evidence = (loader.provenance(file, machine),)
+    return Fault({"cuda"}, "no-driver", f"{file} {problem}", evidence, fixes)
+
+
 def _unusable_file(machine: Machine, result: CheckResult, root: Path) -> Finding | None:
     """Explain a libcuda that is there, and failed or crashed as it loaded."""
     opened = loader.resolve(LIBRARY_NAME, machine)
     files = [opened.path] if opened else host.driver_files(root, machine.environ)
     for file in files:
-        if fault := libcuda.damaged_driver(file, machine):
+        if fault := _damaged(file, machine):
             return Finding("driver", fault.cause, fault.reason, fault.evidence, fault.fixes)
     if opened:
         evidence = (loader.provenance(opened.path, machine),)
