@@ -181,7 +181,7 @@ class Run(Value):
 
     ``gpu_tests_run`` is the count that ``--gpu-count`` chooses, and ``unmarked_gpu_tests_run``
     those of them that were not recognised. ``shortfall`` says why it is below ``min_tests``, or
-    why marked tests that ran were not counted.
+    why it may mislead. Unless ``counted``, no option asked for a count.
     """
 
     ending: Literal["finished", "interrupted", "conftest-error", "died", "running"] = "finished"
@@ -194,6 +194,8 @@ class Run(Value):
     unmarked_gpu_tests_run: int = 0
     min_tests: int = 0
     shortfall: tuple[str, ...] = ()
+    counted: bool = False
+    ini_file: str = ""
 
 
 @dataclass(frozen=True)

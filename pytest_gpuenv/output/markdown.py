@@ -54,7 +54,7 @@ def _blocks(report: Report) -> Iterator[str]:
         header = ""
     yield from map(_topic, other_topics(report))
     if suggested := "\n".join(ini_lines(report)):
-        # No line can end the block: each is indented by four, or ends in "=".
+        # No line can end the block: each is indented by four, or is an option's start or end.
         yield f"\n{SUGGESTED}\n\n```ini\n{suggested}\n```\n"
     yield from map(_details, groups)
     for hosts, rows in tables_of(report):

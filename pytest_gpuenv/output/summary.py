@@ -80,7 +80,9 @@ def _without_a_gpu(report: Report, run: Run) -> str:
         return ""
     not_run = "; ".join(_not_run(report, "GPU test"))
     if not related:
-        return f"No GPU ({why_no_gpu(absent)}): {not_run or 'no GPU test ran'}."
+        line = f"No GPU ({why_no_gpu(absent)}): {not_run or 'no GPU test ran'}."
+        others = f" {count(len(report.failures), 'failure')} with no known GPU cause."
+        return line + (others if report.failures else "")
     sentences = [f"No GPU here: {_failed_without(absent, related)}"]
     if ordinary := len(report.failures) - len(related):
         sentences.append(f"{ordinary:,} more failed with no known GPU cause.")
@@ -126,7 +128,7 @@ def _tests(report: Report, run: Run) -> Row:
     if run.unmarked_gpu_tests_run:
         ran += f", {run.unmarked_gpu_tests_run:,} of them unmarked"
     tone: Tone = "good" if run.gpu_tests_run else "warn"
-    if not (report.checks or run.gpu_tests_run or run.shortfall or too_few(run)):
+    if not (run.counted or report.checks or run.gpu_tests_run or too_few(run)):
         ran, tone = "not counted", "plain"
     details = () if too_few(run) else _shortfall(run)
     return Row("GPU tests", "; ".join([ran, *_not_run(report)]), tone, details)

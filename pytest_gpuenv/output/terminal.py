@@ -47,12 +47,13 @@ def check_table(report: Report, width: int) -> list[Line]:
     return lines
 
 
-def closing_summary(report: Report, width: int) -> list[Line]:
+def closing_summary(report: Report, width: int, always: bool = False) -> list[Line]:
     """Return the rows and the causes, or nothing if the run had nothing to do with a GPU."""
     summary, others = summarize(report), other_topics(report)
     groups = [group for group in summary.groups if group.cause]
     run = report.run or Run()
-    if not (report.checks or groups or others or run.unmet or died(run)):
+    concerns_a_gpu = report.checks or groups or others or run.gpu_tests_run or run.unmet
+    if not (always or concerns_a_gpu or died(run)):
         return []
     head = [each for row in summary.rows for each in _row(row, width)]
     head += _topic(unmet(report), width, "bad")

@@ -1,5 +1,6 @@
 """What a summary says besides its causes."""
 
+import json
 from collections import Counter
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from pytest_gpuenv.output.commands import whole_command
 from pytest_gpuenv.output.summary import TOO_FEW
 from pytest_gpuenv.text import count, printable, size
 
-SUGGESTED = "To have more GPU tests recognised, add to pytest's ini file:"
+SUGGESTED = "To have more GPU tests recognised, add these lines to pytest's settings:"
 _SUGGESTIONS_LISTED = 5
 
 
@@ -28,12 +29,15 @@ def unmet(report: Report) -> Topic:
 
 def ini_lines(report: Report) -> list[str]:
     """Return the suggestions as lines to paste, each option once."""
+    is_toml = (report.run or Run()).ini_file.endswith(".toml")
     by_option: dict[str, list[str]] = {}
     for each in sorted(report.suggestions, key=lambda each: -each.tests)[:_SUGGESTIONS_LISTED]:
-        if line := whole_command(f"    {each.line}"):
-            lines = by_option.setdefault(each.option, [printable(f"{each.option} =")])
+        text = f"{json.dumps(each.line, ensure_ascii=False)}," if is_toml else each.line
+        if line := whole_command(f"    {text}"):
+            start = printable(f"{each.option} ={' [' * is_toml}")
+            lines = by_option.setdefault(each.option, [start])
             lines += [f"    # {count(each.tests, 'test')}", line]
-    return [line for lines in by_option.values() for line in lines]
+    return [line for lines in by_option.values() for line in lines + ["]"] * is_toml]
 
 
 def fallbacks(report: Report) -> Topic:

@@ -137,7 +137,7 @@ class Ledger:
                 unmet=tuple(self.unmet),
             ),
             gpu_tests=self.tally.gpu_tests,
-            self_skipped=tuple(self.tally.self_skipped.values()),
+            self_skipped=tuple(self.tally.self_skipped),
             suggestions=suggestions,
         )
 

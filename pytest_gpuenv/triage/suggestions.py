@@ -15,7 +15,10 @@ from pytest_gpuenv.triage.tally import GPU_WORDS
 
 _NAMES_A_GPU = re.compile(GPU_WORDS)
 _PLAIN_VALUE = re.compile(r"[\w.:-]+")
-_PYTESTS_MARKS = {"filterwarnings", "parametrize", "skip", "skipif", "usefixtures", "xfail"}
+_NEGATES = re.compile(r"(?i)(^|_)(no[nt]?|skip\w*|xfail|without|max|cpu)(_|$)")
+# pytest's own, and those of its common plugins.
+_GENERAL_MARKS = {"filterwarnings", "parametrize", "usefixtures", "anyio", "asyncio", "flaky"}
+_GENERAL_MARKS |= {"forked", "order", "timeout", "xdist_group"}
 _MOST = 3
 
 
@@ -36,17 +39,22 @@ def candidates(traits: Traits, whole_files: bool, whole_suite: bool) -> list[str
     """
     needs = traits.frameworks[0] if len(traits.frameworks) == 1 else "device"
     frameworks = {framework.name for framework in FRAMEWORKS}
-    lines = [f"gpu_markers = {key}: {needs}" for key in _named_marks(traits)]
+    lines = [f"gpu_markers = {key}: {needs}{limit}" for key, limit in _named_marks(traits)]
     for key, name in _keys(traits):
         is_known_whole = whole_files if key.startswith("gpu_paths") else whole_suite
         if is_known_whole or _NAMES_A_GPU.search(name):
-            lines.append(f"{key}: {name if name in frameworks else needs}")
+            index = re.fullmatch(r"cuda:([1-9]\d*)", name)
+            limit = f", devices={int(index[1]) + 1}" if index else ""
+            lines.append(f"{key}: {name if name in frameworks else needs}{limit}")
     return lines
 
 
-def refuted_by(traits: Traits) -> set[str]:
-    """Return the ``option = key`` of each line that would cover this CPU test."""
-    return {key for key, _ in _keys(traits)}
+def refuted_by(traits: Traits, has_run: bool) -> set[str]:
+    """Return the ``option = key`` of each line that would cover this CPU test.
+
+    A skipped test may be a GPU test after all, if its name says so.
+    """
+    return {key for key, name in _keys(traits) if has_run or not _NAMES_A_GPU.search(name)}
 
 
 def suggest(wanted: Iterable[Sequence[str]], refuted: Collection[str]) -> tuple[Suggestion, ...]:
@@ -60,13 +68,18 @@ def suggest(wanted: Iterable[Sequence[str]], refuted: Collection[str]) -> tuple[
     return tuple(Suggestion(option, line, tests) for (option, _, line), tests in parts)
 
 
-def _named_marks(traits: Traits) -> Iterator[str]:
+def _named_marks(traits: Traits) -> Iterator[tuple[str, str]]:
     """Nothing refutes these: a suite's own GPU mark is often on tests that allocate nothing."""
     for name, keywords in traits.marks:
         if name == "skipif":
-            yield from (f"skipif({word})" for word in keywords if _NAMES_A_GPU.search(word))
-        elif _NAMES_A_GPU.search(name):
-            yield name
+            for word in filter(_asks_for_a_gpu, keywords):
+                yield f"skipif({word})", f", devices={{{word}}}" * word.endswith("gpus")
+        elif _asks_for_a_gpu(name):
+            yield name, ""
+
+
+def _asks_for_a_gpu(name: str) -> bool:
+    return bool(_NAMES_A_GPU.search(name)) and not _NEGATES.search(name)
 
 
 def _keys(traits: Traits) -> Iterator[tuple[str, str]]:
@@ -80,5 +93,5 @@ def _keys(traits: Traits) -> Iterator[tuple[str, str]]:
     if path.name:
         yield f"gpu_paths = {path}", path.name
     for name, _ in traits.marks:
-        if name not in _PYTESTS_MARKS and not _NAMES_A_GPU.search(name):
+        if not (name in _GENERAL_MARKS or _NAMES_A_GPU.search(name) or _NEGATES.search(name)):
             yield f"gpu_markers = {name}", name

@@ -9,8 +9,9 @@ from pytest_gpuenv.model import GpuTest, Outcome, SelfSkipped, Use
 from pytest_gpuenv.text import clip, count
 
 COUNTS = ("auto", "used", "marked")
-GPU_WORDS = r"(?i)gpu|cuda(?!l)|cudnn|cublas|cupy|nvidia|nccl|rocm|accelerator"
+GPU_WORDS = r"(?i)gpu|(?<!barra)cuda|cudnn|cublas|cupy|nvidia|nccl|rocm|accelerator"
 _REASONS_SHOWN = 3
+_AROUND = ("setup", "teardown")
 
 
 class Phase(NamedTuple):
@@ -28,6 +29,7 @@ class Phase(NamedTuple):
     had_its_needs: bool = False
     lacked_a_gpu: bool = False
     use: Use | None = None
+    is_subtest: bool = False
 
 
 @dataclass
@@ -47,7 +49,8 @@ class _Test:
 class Tally:
     """``gpu_was_reached`` says that some process opened a GPU, or started a child that could.
 
-    ``selection`` is the option, such as ``-k slow``, that chose the tests.
+    ``selection`` is the option, such as ``-k slow``, that chose the tests. ``off_the_gpu`` has
+    the tests with no sign of needing one, and says of each whether it ran.
     """
 
     counts: str = "auto"
@@ -55,18 +58,21 @@ class Tally:
     selection: str = ""
     gpu_was_reached: bool = False
     tests_run: int = 0
-    self_skipped: dict[str, SelfSkipped] = field(default_factory=dict)
-    passed_off_the_gpu: set[str] = field(default_factory=set)
+    self_skipped: list[SelfSkipped] = field(default_factory=list)
+    off_the_gpu: dict[str, bool] = field(default_factory=dict)
     _unseen: int = 0
     _skip_reasons: Counter[str] = field(default_factory=Counter)
     _listed: list[_Test] = field(default_factory=list)
-    _running: dict[str | None, _Test] = field(default_factory=dict)
+    _running: dict[object, _Test] = field(default_factory=dict)
 
-    def add(self, phase: Phase, worker: str | None = None) -> None:
+    def add(self, phase: Phase, worker: object = None) -> None:
         """Subtests and reruns make several reports of one phase, and are still one test."""
         test = self._running.get(worker)
         if test is None or test.nodeid != phase.nodeid:
             test = self._running[worker] = _Test(phase.nodeid)
+        if phase.is_subtest and phase.outcome == "skipped":
+            self.add_skip(phase.nodeid, phase.skip_reason, by_the_suite=True)
+            return
         test.outcome = _outcome_after(test.outcome, phase)
         test.skip_reason = phase.skip_reason or test.skip_reason
         test.marked |= phase.marked
@@ -82,10 +88,12 @@ class Tally:
         if phase.when == "teardown":
             self._end(test)
 
-    def add_skip(self, nodeid: str, reason: str, by_the_suite: bool) -> None:
+    def add_skip(self, nodeid: str, reason: str, by_the_suite: bool) -> bool:
+        """Return whether it is one of the suite's own GPU skips."""
         self._skip_reasons[reason] += 1
-        if by_the_suite and self.is_about_a_gpu.search(reason):
-            self.self_skipped[nodeid] = SelfSkipped(nodeid, reason)
+        if is_gpu_skip := by_the_suite and bool(self.is_about_a_gpu.search(reason)):
+            self.self_skipped.append(SelfSkipped(nodeid, reason))
+        return is_gpu_skip
 
     @property
     def gpu_tests(self) -> tuple[GpuTest, ...]:
@@ -106,12 +114,13 @@ class Tally:
         return {test.nodeid for test in self._listed if not test.marked}
 
     def shortfall(self, wanted: int) -> tuple[str, ...]:
-        """Say why fewer than ``wanted`` are counted, or why marked tests that ran are not."""
+        """Say why fewer than ``wanted`` are counted, or why the count may mislead."""
         left_out = [test for test in self._listed if test.ran and not self._is_counted(test)]
         marked = sum(test.had_its_needs for test in left_out)
         is_short, lines = self.gpu_tests_run < wanted, []
         if marked and not self.gpu_was_reached:
             lines.append(f"{count(marked, 'marked test')} ran, but no process opened the GPU.")
+            lines += ["If they close it again, use --gpu-count=marked."] * is_short
         elif is_short and self.tests_run and not self.gpu_was_reached:
             lines.append("No process opened the GPU.")
         elif is_short:
@@ -119,6 +128,8 @@ class Tally:
             lines += _counted(marked, "marked test", "ran, but no use of the GPU was seen.")
             lines += _counted(unmarked, "test", "with no mark used the GPU.")
             lines += _counted(self._unseen, "test", "with no mark may have used it out of sight.")
+        elif self.gpu_tests_run and not any(test.use == "seen" for test in self._listed):
+            lines.append("They are counted by their marks: none was seen on the GPU.")
         if is_short:
             for reason, number in self._skip_reasons.most_common(_REASONS_SHOWN):
                 verb = "was" if number == 1 else "were"
@@ -128,12 +139,12 @@ class Tally:
         return tuple(lines)
 
     def _end(self, test: _Test) -> None:
-        if test.outcome == "skipped":
-            self.add_skip(test.nodeid, test.skip_reason, by_the_suite=not test.lacked_a_gpu)
-        elif test.ran and not test.marked:
-            self._unseen += test.use == "unknown"
-            if test.outcome == "passed" and test.use != "seen":
-                self.passed_off_the_gpu.add(test.nodeid)
+        is_own = not test.lacked_a_gpu
+        if test.outcome == "skipped" and self.add_skip(test.nodeid, test.skip_reason, is_own):
+            return
+        if not test.is_listed:
+            self._unseen += test.ran and test.use == "unknown"
+            self.off_the_gpu[test.nodeid] = test.outcome != "skipped"
 
     def _is_counted(self, test: _Test) -> bool:
         was_seen = test.ran and test.use == "seen"
@@ -144,7 +155,7 @@ class Tally:
 
 def _outcome_after(so_far: Outcome, phase: Phase) -> Outcome:
     """A failure stands, whatever later subtests do. A setup starts another attempt."""
-    outcome = "error" if phase.outcome == "failed" and phase.when != "call" else phase.outcome
+    outcome = "error" if phase.outcome == "failed" and phase.when in _AROUND else phase.outcome
     if phase.when == "setup":
         return outcome or "passed"
     if so_far in ("failed", "error") or (phase.when == "teardown" and outcome != "error"):

@@ -93,7 +93,10 @@ def test_tests_that_nobody_counted_are_not_said_not_to_have_run():
     ("report", "line"),
     [
         (driverless(), "No GPU (no NVIDIA driver): 50 GPU tests skipped."),
-        (driverless(ordinary()), "No GPU (no NVIDIA driver): 50 GPU tests skipped."),
+        (
+            driverless(ordinary()),
+            "No GPU (no NVIDIA driver): 50 GPU tests skipped. 1 failure with no known GPU cause.",
+        ),
         (driverless(gated=()), "No GPU (no NVIDIA driver): no GPU test ran."),
         (
             driverless(gated=(), self_skipped=own_skips(30)),

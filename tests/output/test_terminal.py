@@ -12,6 +12,7 @@ from pytest_gpuenv.model import (
     Gated,
     Leak,
     Report,
+    Run,
     Suggestion,
 )
 from pytest_gpuenv.output.terminal import check_report, check_table, closing_summary
@@ -75,7 +76,7 @@ def test_closing_summary():
 
 
 def test_a_run_that_had_nothing_to_do_with_a_gpu_gets_no_summary():
-    report = Report("ok", failures=(ordinary(),), run=ran(), self_skipped=own_skips(3))
+    report = Report("ok", failures=(ordinary(),), run=Run(tests_run=5), self_skipped=own_skips(3))
     assert closing_summary(report, 80) == []
 
 

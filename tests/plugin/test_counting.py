@@ -114,6 +114,54 @@ def test_a_unittest_case_that_fails_on_the_gpu_is_seen(suite):
     assert uses(suite.preflight()) == {"test_it": "seen"}
 
 
+def test_a_context_that_a_fixture_closes_again_is_seen(suite):
+    suite.machine()
+    suite.write("""
+        import simcuda
+        @pytest.fixture
+        def context():
+            simcuda.context()
+            yield
+            simcuda.call("cuCtxSetCurrent", None)
+            simcuda.call("cuDevicePrimaryCtxRelease_v2", 0)
+        @pytest.mark.gpu
+        def test_it(context): pass
+    """)
+    outcome = suite.run("--gpu-count=used", reports=False)
+    assert "GPU tests: 1 ran" in outcome.text
+
+
+def test_a_test_that_crashes_its_worker_is_listed_as_failed(suite):
+    suite.machine()
+    suite.write("import os\n@pytest.mark.gpu\ndef test_it(): os._exit(1)")
+    tests = suite.run("-n1", plugins=["xdist"]).report["gpu_tests"]
+    assert [test["outcome"] for test in tests] == ["failed"]
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest 9 added subtests")
+def test_skips_in_subtests_are_counted(suite):
+    suite.machine(init=999)
+    suite.write("""
+        def test_it(subtests):
+            for n in range(3):
+                with subtests.test(n=n): pytest.skip("needs CUDA")
+    """)
+    assert "[unknown-error] 3 skipped themselves" in suite.preflight().text
+
+
+def test_a_line_for_pyproject_can_be_pasted_there(suite):
+    suite.install(torch=True)
+    (suite.folder / "pytest.ini").unlink()
+    settings = suite.write("[tool.pytest.ini_options]\n", "pyproject.toml")
+    suite.write(f"import torch\ndef test_gpu(): {WORK['torch']}")
+    suite.write("def test_bug(): assert 0", "test_other.py")
+    shown = suite.preflight().output.partition("settings:\n")[2].partition("\n]\n")[0]
+    settings.write_text(f"{settings.read_text()}{shown}]")
+    outcome = suite.preflight()
+    assert outcome.tests == {"test_gpu": "skipped", "test_bug": "failed"}
+    assert "1 GPU test skipped. 1 failure with no known GPU cause." in outcome.text
+
+
 def test_a_short_count_says_why(suite):
     suite.machine()
     suite.write("""

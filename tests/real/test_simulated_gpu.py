@@ -140,8 +140,14 @@ def test_use_is_seen_by_both_frameworks_own_counters(suite):
     suite.torch_machine(cupy=True, devices=2)
     suite.write("""
         import cupy, torch
+        from unittest.mock import patch
         def test_asks(): assert torch.cuda.is_available()
         def test_torch(): torch.empty(4, device="cuda")
+        class TestPatched:
+            @pytest.fixture(scope="class", autouse=True)
+            def eight(self):
+                with patch("torch.cuda.device_count", return_value=8): yield
+            def test_patched(self): pass
         def test_cpu(): torch.ones(4).sum()
         def test_from_the_cache(): torch.empty(4, device="cuda")
         def test_second_gpu(): torch.empty(4, device="cuda:1")

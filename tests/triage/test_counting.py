@@ -99,6 +99,7 @@ def test_many_reports_are_one_test(calls, phases, outcome, ran):
         ("could not import 'cupy'", False, True),
         ("CUDA not available", False, True),
         ("slow", False, False),
+        ("barracuda is down", False, False),
         ("device: no NVIDIA driver [no-driver]", True, False),
     ],
 )
@@ -106,6 +107,28 @@ def test_which_skips_are_the_suites_own(reason, gated, is_counted):
     tally = Tally()
     run(tally, "test_it", setup="skipped", skip_reason=reason, lacked_a_gpu=gated)
     assert bool(tally.self_skipped) == is_counted
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason", "has_run"),
+    [
+        ("passed", "", True),
+        ("failed", "", True),
+        ("xfailed", "", True),
+        ("skipped", "slow", False),
+        ("skipped", "needs CUDA", None),
+    ],
+)
+def test_which_tests_speak_against_a_suggestion(outcome, reason, has_run):
+    tally = Tally()
+    run(tally, "test_it", outcome, skip_reason=reason)
+    assert tally.off_the_gpu.get("test_it") == has_run
+
+
+def test_a_count_that_rests_on_marks_alone_says_so():
+    tally = Tally(gpu_was_reached=True)
+    run(tally, "test_it", "passed", use="unknown", marked=True, had_its_needs=True)
+    assert tally.shortfall(1) == ("They are counted by their marks: none was seen on the GPU.",)
 
 
 def test_why_the_count_falls_short():
@@ -132,10 +155,16 @@ def on(path="tests/test_a.py", *marks, **parameters):
     ("gpu_test", "cpu_test", "is_whole", "line"),
     [
         (on("a.py", "needs_cuda"), on("a.py", "needs_cuda"), False, "needs_cuda: device"),
-        (on("a.py", "skipif reason min_gpus"), on("a.py"), False, "skipif(min_gpus): device"),
+        (
+            on("a.py", "skipif reason min_gpus"),
+            on("a.py"),
+            False,
+            "skipif(min_gpus): device, devices={min_gpus}",
+        ),
+        (on("a.py", "skip_on_gpu", "skipif max_gpus", "flaky"), on("a.py"), True, None),
         (on("a.py", "skipif reason"), on("a.py"), True, None),
         (on(xp="cupy", n="3"), on(xp="numpy"), False, "xp=cupy: cupy"),
-        (on(where="cuda:0"), on(where="cpu"), False, "where=cuda:0: device"),
+        (on(where="cuda:1"), on(where="cpu"), False, "where=cuda:1: device, devices=2"),
         (on(xp="cupy"), on(xp="cupy"), True, None),
         (on("tests/gpu/deep/a.py"), on(), False, "tests/gpu/**: device"),
         (on("tests/gpu/a.py"), on("tests/gpu/b.py"), True, "tests/gpu/a.py: device"),
@@ -145,5 +174,5 @@ def on(path="tests/test_a.py", *marks, **parameters):
     ],
 )
 def test_the_line_that_is_suggested(gpu_test, cpu_test, is_whole, line):
-    found = suggest([candidates(gpu_test, is_whole, is_whole)] * 2, refuted_by(cpu_test))
+    found = suggest([candidates(gpu_test, is_whole, is_whole)] * 2, refuted_by(cpu_test, True))
     assert [(each.line, each.tests) for each in found] == ([(line, 2)] if line else [])

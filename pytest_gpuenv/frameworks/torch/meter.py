@@ -1,7 +1,6 @@
 """Reads torch's caching allocator."""
 
 import sys
-from functools import cache
 from typing import Any
 
 from pytest_gpuenv.cuda.own_context import OwnContext
@@ -32,15 +31,11 @@ def _cached(_context: OwnContext) -> dict[int, int] | None:
 def _allocations() -> int:
     if (cuda := _started_cuda()) is None:
         return 0
+    # There is one generator for each device, and suites patch device_count().
+    devices = range(len(cuda.default_generators))
     # memory_stats() would flatten the same dictionary, at five times the cost.
-    by_device = map(cuda.memory_stats_as_nested_dict, _devices(cuda))
+    by_device = map(cuda.memory_stats_as_nested_dict, devices)
     return int(sum(stats["allocation"]["all"]["allocated"] for stats in by_device))
-
-
-@cache
-def _devices(cuda: Any) -> range:
-    """Once CUDA has started they stay the same, whatever a test patches."""
-    return range(cuda.device_count())
 
 
 METER = Meter(_allocated, _cached, "Tried to allocate", _allocations, lambda: Workspaces().bytes)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from pytest_gpuenv.hooks import compat
 from pytest_gpuenv.hooks.attachments import MARKED, ON_GPU, USE, AnyReport, attached
 from pytest_gpuenv.model import Outcome
 from pytest_gpuenv.triage.tally import Phase, Tally
@@ -24,8 +25,9 @@ class TestCounter:
             had_its_needs=ON_GPU in attributes,
             lacked_a_gpu="gated" in data or ("failure" in data and data["failure"]["measured"]),
             use=attributes.get(USE),
+            is_subtest=report.skipped and compat.is_subtest(report),
         )
-        self.tally.add(phase, attributes.get("worker_id"))
+        self.tally.add(phase, attributes.get("node"))  # xdist's worker
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:

@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -44,6 +44,8 @@ class Delivery:
             raise pytest.UsageError(f"--gpu-report and --gpu-summary both name {report}")
 
     def report(self, run: Run) -> Report:
+        ini_file = self.config.inipath.name if self.config.inipath else ""
+        run = replace(run, counted=self.settings.counts, ini_file=ini_file)
         return self.ledger.report(run, reported_variables(self.checks.environ))
 
     def write_files(self, run: Run) -> None:

@@ -51,9 +51,10 @@ class Reporter:
         """Goes after pytest's list of failures, which can be thousands of lines long."""
         yield
         report = self._final
-        if report and (self.settings.notes or report.checks):
+        asked = self.settings.count is not None
+        if report and (self.settings.notes or report.checks or asked):
             self.show_checks()
-            self._section("gpuenv", lambda width: closing_summary(report, width))
+            self._section("gpuenv", lambda width: closing_summary(report, width, always=asked))
 
     def pytest_unconfigure(self) -> None:
         if self._final:

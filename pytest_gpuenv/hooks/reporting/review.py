@@ -48,14 +48,15 @@ class FinalReview:
 
     def _send_ini_lines(self, items: Iterable[pytest.Item], config: pytest.Config) -> None:
         whole_files = self._has_all_tests and not any("::" in arg for arg in config.args)
-        whole_suite = whole_files and config.args_source != config.ArgsSource.ARGS
+        ignores = config.option.ignore or config.option.ignore_glob
+        whole_suite = whole_files and not ignores and config.args_source != config.ArgsSource.ARGS
         unrecognised, wanted, refuted = self.tally.unrecognised, [], set()
         for item in items:
             if item.nodeid in unrecognised:
                 frameworks = [each.name for each in frameworks_of(getattr(item, "module", None))]
                 wanted.append(candidates(_traits(item, frameworks), whole_files, whole_suite))
-            elif item.nodeid in self.tally.passed_off_the_gpu:
-                refuted |= refuted_by(_traits(item, []))
+            elif item.nodeid in self.tally.off_the_gpu:
+                refuted |= refuted_by(_traits(item, []), self.tally.off_the_gpu[item.nodeid])
         self.outbox.send(Update(wanted_lines=tuple(wanted), refuted_lines=tuple(refuted)))
 
 

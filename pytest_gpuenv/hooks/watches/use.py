@@ -9,7 +9,7 @@ import pytest
 
 from pytest_gpuenv.cuda.own_context import OwnContext
 from pytest_gpuenv.frameworks import meters
-from pytest_gpuenv.hooks.attachments import USE
+from pytest_gpuenv.hooks.attachments import DECISION, USE
 from pytest_gpuenv.hooks.shared import Outbox, Shield
 from pytest_gpuenv.model import Use
 from pytest_gpuenv.probe.own_children import ended_children, has_children
@@ -53,9 +53,11 @@ class UseWatch:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if call.when == "teardown":
+        # A fixture may close the context that its test opened.
+        may_open = call.when == "call" and not self.gpu_was_reached and DECISION in item.stash
+        if may_open or call.when == "teardown":
             self._account(is_the_tests=True)
         ended = ended_children()
         report = yield

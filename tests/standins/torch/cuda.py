@@ -6,10 +6,11 @@ from . import _standin
 from ._standin import ROCM, VARIANT, pool
 
 _initialised_by = None
+default_generators = ()
 
 
 def init():
-    global _initialised_by
+    global _initialised_by, default_generators
     if is_initialized():
         return
     if _initialised_by:
@@ -19,7 +20,7 @@ def init():
     _standin.step("init")
     if not ROCM:
         _start_driver()
-    _initialised_by = os.getpid()
+    _initialised_by, default_generators = os.getpid(), (None,)
 
 
 def _start_driver():
