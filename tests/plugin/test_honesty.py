@@ -92,7 +92,7 @@ def test_a_conftest_that_exits_green_cannot_dodge_the_requirement(suite, hook):
 
 
 def test_nor_can_one_that_exits_from_the_summary(suite):
-    suite.write("def pytest_terminal_summary(): pytest.exit('', returncode=0)", "conftest.py")
+    suite.write("def pytest_terminal_summary(): pytest.exit('ok', returncode=0)", "conftest.py")
     suite.write("def test_it(): pass")
     assert suite.run("--gpu-min-tests=1").code == 69
 
