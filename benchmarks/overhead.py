@@ -130,6 +130,11 @@ ROWS = {
         title="50,000 tests marked gpu",
         files={"test_a.py": MANY.format(50_000, "pass") + "\npytestmark = pytest.mark.gpu"},
     ),
+    "many-unmetered": replace(
+        MANY_TESTS,
+        title="50,000 tests, without measuring use",
+        measured=[*PYTEST, *ON, "-p", "no:gpuenv-usewatch"],
+    ),
     "many-idle": replace(
         MANY_TESTS, title="50,000 tests, no flag", target=None, measured=PYTEST, warming=[]
     ),

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +16,12 @@ from pytest_gpuenv.knowledge.advice import (
     make_advice,
 )
 from pytest_gpuenv.knowledge.conditions import Evidence
-from pytest_gpuenv.knowledge.files import builtin_records, read_records, record_files
+from pytest_gpuenv.knowledge.files import (
+    builtin_record,
+    builtin_records,
+    read_records,
+    record_files,
+)
 from pytest_gpuenv.knowledge.logs import read_chunks
 from pytest_gpuenv.knowledge.parse import parse_record
 from pytest_gpuenv.knowledge.record import Record
@@ -58,13 +64,16 @@ class Catalog:
     def __init__(self, records: Iterable[Record] = (), options: Collection[str] = ()) -> None:
         self._options = options
         self._users = {record.id: record for record in records}
-        self._records = builtin_records() | self._users
+
+    @cached_property
+    def _records(self) -> dict[str, Record]:
+        return builtin_records() | self._users
 
     def __iter__(self) -> Iterator[Record]:
         return (self._records[id] for id in sorted(self._records))
 
     def get(self, id: str) -> Record | None:
-        return self._records.get(id)
+        return self._users.get(id) or builtin_record(id)
 
     @property
     def notices(self) -> list[str]:

@@ -35,9 +35,19 @@ _STRUCTURE = (
 
 
 @cache
+def builtin_files() -> dict[str, Path]:
+    return {path.stem: path for path in record_files(BUILTIN_FOLDER)}
+
+
+@cache
+def builtin_record(id: str) -> Record | None:
+    """A preflight wants the advice of one record, and should not wait for all to be read."""
+    path = builtin_files().get(id)
+    return parse_record(_load(path), str(path), builtin=True) if path else None
+
+
 def builtin_records() -> dict[str, Record]:
-    paths = record_files(BUILTIN_FOLDER)
-    return {path.stem: parse_record(_load(path), str(path), builtin=True) for path in paths}
+    return {id: record for id in builtin_files() if (record := builtin_record(id))}
 
 
 def record_files(path: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from pytest_gpuenv.knowledge.catalog import Catalog
 from pytest_gpuenv.knowledge.conditions import CHOICES, FLAGS, NUMBERS
 from pytest_gpuenv.knowledge.files import (
     BUILTIN_FOLDER,
-    builtin_records,
+    builtin_record,
     read_records,
     record_files,
 )
@@ -75,7 +75,7 @@ def _warnings(record: Record, catalog: Catalog) -> Iterator[str]:
     winner = catalog.get(record.id)
     if winner and winner is not record:
         yield f"id: {record.id} is replaced by the record in {winner.origin}"
-    builtin = builtin_records().get(record.id)
+    builtin = builtin_record(record.id)
     is_measured = builtin is not None and not builtin.patterns
     if not record.patterns and not is_measured:
         yield "regex: with no regex, error_code or signature, no text matches this record"

@@ -1,6 +1,6 @@
 """The commands that an output offers for pasting."""
 
-from pytest_gpuenv.knowledge.files import builtin_records
+from pytest_gpuenv.knowledge.files import builtin_files
 from pytest_gpuenv.text import printable
 
 _LONGEST = 2000
@@ -13,4 +13,4 @@ def whole_command(command: str) -> str:
 
 def show_command(cause: str) -> str:
     """Return the command that explains a cause. Only the built-in ones are sure to have one."""
-    return f"gpuenv show {cause}" if cause in builtin_records() else ""
+    return f"gpuenv show {cause}" if cause in builtin_files() else ""

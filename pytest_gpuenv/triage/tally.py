@@ -32,7 +32,7 @@ class Phase(NamedTuple):
     is_subtest: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class _Test:
     nodeid: str
     outcome: Outcome = "passed"

@@ -48,8 +48,9 @@ class Delivery:
         run = replace(run, counted=self.settings.counts, ini_file=ini_file)
         return self.ledger.report(run, reported_variables(self.checks.environ))
 
-    def write_files(self, run: Run) -> None:
-        settings, report = self.settings, self.report(run)
+    def write_files(self, run: Run) -> Report:
+        """Return the report, with a notice of any file that could not be written."""
+        settings, report, revision = self.settings, self.report(run), self.ledger.revision
         step_path = Path(self.step_summary) if self.step_summary and settings.preflight else None
         for path, write in (
             (settings.report, files.write_json),
@@ -63,6 +64,7 @@ class Delivery:
                 self.ledger.absorb(Update(notices=(f"cannot write {path}: {error.strerror}",)))
                 if path and path != step_path:
                     files.discard(path)
+        return report if revision == self.ledger.revision else self.report(run)
 
     def annotate(self, report: Report) -> None:
         if self.settings.preflight and os.environ.get("GITHUB_ACTIONS") == "true":
@@ -71,9 +73,8 @@ class Delivery:
 
     def without_session(self, run: Run) -> None:
         """Deliver everything at once, when pytest will call none of the hooks that do."""
-        self.write_files(run)
+        report = self.write_files(run)
         if self.settings.measures:
-            report = self.report(run)
             for line in closing_summary(report, page_width()):
                 print(line.text)
             self.annotate(report)

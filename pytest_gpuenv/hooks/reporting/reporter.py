@@ -43,8 +43,7 @@ class Reporter:
         with self.shield.around_checks():
             interrupted = self._interrupted and not stopped_by_us
             run = Run("interrupted" if interrupted else "finished", int(session.exitstatus))
-            self.delivery.write_files(run)
-            self._final = self.delivery.report(run)
+            self._final = self.delivery.write_files(run)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self) -> Generator[None, None, None]:
@@ -53,16 +52,16 @@ class Reporter:
         report = self._final
         asked = self.settings.count is not None
         if report and (self.settings.notes or report.checks or asked):
-            self.show_checks()
+            self.show_checks(report)
             self._section("gpuenv", lambda width: closing_summary(report, width, always=asked))
 
     def pytest_unconfigure(self) -> None:
         if self._final:
             self.delivery.annotate(self._final)
 
-    def show_checks(self) -> None:
+    def show_checks(self, report: Report | None = None) -> None:
         """Show the table, unless its results have been shown. A mere lack needs ``-v``."""
-        report = self.delivery.report(Run())
+        report = report or self.delivery.report(Run())
         verbosity = 1 if only_lacks_something(report) else 0
         measured = tuple(check for check in report.checks if check.status != "blocked")
         if measured != self._checks_shown and self.config.getoption("verbose", 0) >= verbosity:
