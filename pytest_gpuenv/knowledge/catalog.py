@@ -16,12 +16,7 @@ from pytest_gpuenv.knowledge.advice import (
     make_advice,
 )
 from pytest_gpuenv.knowledge.conditions import Evidence
-from pytest_gpuenv.knowledge.files import (
-    builtin_record,
-    builtin_records,
-    read_records,
-    record_files,
-)
+from pytest_gpuenv.knowledge.files import builtin_files, builtin_record, read_records, record_files
 from pytest_gpuenv.knowledge.logs import read_chunks
 from pytest_gpuenv.knowledge.parse import parse_record
 from pytest_gpuenv.knowledge.record import Record
@@ -67,7 +62,7 @@ class Catalog:
 
     @cached_property
     def _records(self) -> dict[str, Record]:
-        return builtin_records() | self._users
+        return {id: record for id in (*builtin_files(), *self._users) if (record := self.get(id))}
 
     def __iter__(self) -> Iterator[Record]:
         return (self._records[id] for id in sorted(self._records))

@@ -46,10 +46,6 @@ def builtin_record(id: str) -> Record | None:
     return parse_record(_load(path), str(path), builtin=True) if path else None
 
 
-def builtin_records() -> dict[str, Record]:
-    return {id: record for id in builtin_files() if (record := builtin_record(id))}
-
-
 def record_files(path: Path) -> list[Path]:
     """The file itself, or the record files at any depth of a folder, hidden ones aside."""
     if "\0" in str(path):
